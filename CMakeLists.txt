@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(demi VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+add_compile_options(-Wall -Wextra -Wno-unused-parameter)
+
+include(CTest)
+
+add_subdirectory(runtime)
+
+include(cmake/MLIR.cmake)
+add_subdirectory(dialects)
+add_subdirectory(passes)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+if(BUILD_TESTING)
+  add_subdirectory(test)
+endif()
