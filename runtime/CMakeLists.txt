@@ -1,0 +1,26 @@
+# The runtime is part of demi, and also a project of its own for machines that only run programs.
+# It requires nothing but headers (FlatBuffers and xxHash) and FlatBuffers' schema compiler.
+cmake_minimum_required(VERSION 3.25)
+
+if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+  project(demi-runtime VERSION 0.1.0 LANGUAGES C CXX)
+  set(CMAKE_CXX_STANDARD 20)
+  set(CMAKE_CXX_STANDARD_REQUIRED ON)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+  set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+  add_compile_options(-Wall -Wextra -Wno-unused-parameter)
+  # GCC 12 sees overlapping copies in every `"text" + string` (its bug 105329).
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+endif()
+
+add_subdirectory(format)
+add_subdirectory(core)
+add_subdirectory(cpu)
+add_subdirectory(data)
+add_subdirectory(train)
+add_subdirectory(cli)

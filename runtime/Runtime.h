@@ -1,0 +1,119 @@
+//===- Runtime.h - The runtime's public interface ---------------*- C++ -*-===//
+//
+//   Runtime runtime(readProgram("model.demi"));
+//   const format::EntryT *step = runtime.findEntry(EntryKind::Train, shapes);
+//   std::ranges::copy(batch, runtime.view<float>(*step->inputs[0]).begin());
+//   runtime.call(*step);
+//   float loss = runtime.scalarOutput(*step, "loss");
+//
+// Functions throw `demi::Error`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef DEMI_RUNTIME_RUNTIME_H
+#define DEMI_RUNTIME_RUNTIME_H
+
+#include "runtime/format/Buffer.h"
+#include "runtime/format/Controls.h"
+#include "runtime/format/Error.h"
+#include "runtime/format/Program.h"
+#include "runtime/format/ProgramFile.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace demi {
+
+struct RuntimeOptions {
+  /// 0 for `OMP_NUM_THREADS` or, without it, one per core that the process may
+  /// use.
+  int threads = 0;
+  /// What errors call the program: usually its file.
+  std::string name = "program";
+};
+
+/// A call met an index outside the axis that it selects from.
+class IndexError : public Error {
+public:
+  IndexError(const std::string &program, std::string node, int64_t row,
+             int64_t extent);
+
+  std::string node;
+  /// Along the first axis of the node's indices, from 0.
+  int64_t row;
+  int64_t extent;
+};
+
+/// A loaded program and its state. One thread at a time may use it.
+class Runtime {
+public:
+  /// Validates the program, loads its initial values and calls `prepare`.
+  explicit Runtime(Program program, const RuntimeOptions &options = {});
+  Runtime(Runtime &&) noexcept;
+  Runtime &operator=(Runtime &&) noexcept;
+  ~Runtime();
+
+  /// Entries, ports and variables passed to this class must come from here.
+  const format::DescriptionT &description() const;
+  int threads() const;
+
+  /// The entries of one kind: one for each set of input shapes.
+  std::vector<const format::EntryT *> entries(format::EntryKind kind) const;
+  /// The entry whose first inputs have these shapes, or null.
+  const format::EntryT *
+  findEntry(format::EntryKind kind,
+            const std::vector<std::vector<int64_t>> &inputShapes) const;
+  /// Null if there is none.
+  const format::VariableT *findVariable(format::Role role,
+                                        std::string_view name) const;
+
+  /// The memory of a port or a variable, at a fixed address. Entries share the
+  /// memory of their ports: fill the inputs just before a call, and read its
+  /// outputs before filling or calling another entry.
+  std::span<std::byte> bytes(const format::BufferT &buffer);
+  std::span<std::byte> bytes(const format::PortT &port) {
+    return bytes(*port.buffer);
+  }
+  std::span<std::byte> bytes(const format::VariableT &variable) {
+    return bytes(*variable.buffer);
+  }
+  /// `bytes`, as elements of type `T`.
+  template <typename T, typename Tensor>
+  std::span<T> view(const Tensor &tensor) {
+    std::span<std::byte> memory = bytes(tensor);
+    return {reinterpret_cast<T *>(memory.data()), memory.size() / sizeof(T)};
+  }
+  /// An `F32` scalar output of the last call, such as "loss".
+  float scalarOutput(const format::EntryT &entry, std::string_view name);
+
+  /// Controls are named in Controls.h. A program has only those that it reads;
+  /// getting or setting another is an error.
+  bool hasControl(std::string_view name) const;
+  float control(std::string_view name);
+  void setControl(std::string_view name, float value);
+  /// As above, for the `I64` controls.
+  int64_t counter(std::string_view name);
+  void setCounter(std::string_view name, int64_t value);
+
+  /// Brings the half copies up to date. Call it after writing to a weight, and
+  /// before filling any input.
+  void prepare();
+  /// Does now what the entry's first call would do first: creates its library
+  /// calls and their work space. It changes no port and no variable.
+  void warmUp(const format::EntryT &entry);
+  /// Runs the entry to its end. Throws `IndexError` if it met a bad index.
+  void call(const format::EntryT &entry);
+
+private:
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace demi
+
+#endif // DEMI_RUNTIME_RUNTIME_H

@@ -1,0 +1,24 @@
+find_package(CLI11 2.6 REQUIRED CONFIG)
+find_package(indicators 2 REQUIRED CONFIG)
+
+# All of the `demi` command that needs no compiler.
+add_library(DemiCommands STATIC
+  CommandLine.cpp
+  Inspect.cpp
+  Outputs.cpp
+  ProgramCommands.cpp
+  ProgressBar.cpp
+  Quantities.cpp
+  RunCommand.cpp
+  TrainCommand.cpp)
+target_link_libraries(DemiCommands PUBLIC DemiTrain PRIVATE CLI11::CLI11 indicators::indicators)
+# No time is spent here, and optimizing CLI11 would triple the time to compile it.
+target_compile_options(DemiCommands PRIVATE $<$<CONFIG:Release>:-O0>)
+set_source_files_properties(CommandLine.cpp PROPERTIES
+  COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")
+
+add_executable(demi-run demi-run.cpp)
+target_link_libraries(demi-run PRIVATE DemiCommands)
+# A packaged oneDNN may need a newer libstdc++ than the host's compiler links with. It brings its
+# own, which the loader finds beside it.
+target_link_options(demi-run PRIVATE LINKER:--allow-shlib-undefined)

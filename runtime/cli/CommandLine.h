@@ -1,0 +1,60 @@
+//===- CommandLine.h - What demi and demi-run are asked to do ---*- C++ -*-===//
+
+#ifndef DEMI_RUNTIME_CLI_COMMANDLINE_H
+#define DEMI_RUNTIME_CLI_COMMANDLINE_H
+
+#include "runtime/train/Trainer.h"
+
+#include <filesystem>
+#include <functional>
+
+namespace demi {
+
+/// Flags that do not go together. Tools exit with 2 on it, and with 1 on any
+/// other `Error`.
+class UsageError : public Error {
+public:
+  using Error::Error;
+};
+
+/// One `--dim NAME=SIZE,...`.
+struct DimensionBinding {
+  std::string name;
+  std::vector<int64_t> sizes;
+};
+
+/// The flags that shape a program. Each is empty unless it was given.
+struct StepFlags {
+  std::string target, precision, loss, optimizer;
+  std::optional<int64_t> classAxis;
+  /// No two have one name.
+  std::vector<DimensionBinding> dimensions;
+  std::filesystem::path policy, report, dump;
+};
+
+struct Request {
+  enum class Command { Optimize, Compile, Train, Run, Inspect };
+
+  Command command = Command::Inspect;
+  /// A model or a program.
+  std::filesystem::path input;
+  std::filesystem::path output, data, evalData, log, source;
+  StepFlags step;
+  TrainOptions training;
+  int threads = 0;
+  /// `run --eval`.
+  bool predict = false;
+  /// `optimize --tolerance`.
+  std::optional<double> tolerance;
+};
+
+enum class Tool { Compiler, RuntimeOnly };
+
+/// A tool's whole `main`: parses the arguments, calls `serve`, prints any error
+/// and returns the exit status.
+int runTool(Tool tool, int argc, const char *const *argv,
+            const std::function<void(const Request &)> &serve);
+
+} // namespace demi
+
+#endif // DEMI_RUNTIME_CLI_COMMANDLINE_H

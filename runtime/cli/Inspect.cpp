@@ -1,0 +1,131 @@
+//===- Inspect.cpp - Describes a program ----------------------------------===//
+
+#include "runtime/cli/Inspect.h"
+
+#include "runtime/cli/Quantities.h"
+#include "runtime/format/Buffer.h"
+#include "runtime/format/Controls.h"
+#include "runtime/format/CpuFeatures.h"
+#include "runtime/format/Text.h"
+
+#include <cstring>
+#include <iomanip>
+#include <map>
+
+namespace demi {
+
+using format::Role;
+
+std::ostream &printField(std::ostream &stream, std::string_view name) {
+  return stream << "  " << std::left << std::setw(12) << name << ' ';
+}
+
+static void printTarget(const format::DescriptionT &description,
+                        std::ostream &stream) {
+  std::string needed, missing;
+  for (const std::string &feature : description.features) {
+    needed += " " + escaped(feature);
+    if (!hostHasFeature(feature))
+      missing += " " + escaped(feature);
+  }
+  printField(stream, "target") << escaped(description.target) << "\n";
+  if (!needed.empty())
+    printField(stream, "features") << needed.substr(1) << "\n";
+  if (!missing.empty())
+    printField(stream, "") << "this processor cannot run it: it lacks"
+                           << missing << "\n";
+}
+
+static void printVariables(const Program &program, std::ostream &stream) {
+  const auto &variables = program.description.variables;
+  for (auto [role, name] : {std::pair(Role::Parameter, "trained"),
+                            {Role::Frozen, "frozen"},
+                            {Role::Statistic, "statistics"},
+                            {Role::Moment, "moments"},
+                            {Role::HalfCopy, "half copies"}}) {
+    int64_t tensors = 0, values = 0, bytes = 0;
+    for (const auto &variable : variables) {
+      if (variable->role != role)
+        continue;
+      ++tensors;
+      values += elementCount(variable->buffer->shape);
+      bytes += byteCount(*variable->buffer);
+    }
+    if (tensors > 0)
+      printField(stream, name)
+          << formatCount(tensors, "tensor") << ", "
+          << formatCount(values, "value") << ", " << formatBytes(bytes) << "\n";
+  }
+
+  std::string_view name = "defaults";
+  for (const auto &variable : variables) {
+    float value = 0;
+    if (variable->role != Role::Control ||
+        variable->buffer->type != format::ElementType::F32 ||
+        byteCount(*variable->buffer) != sizeof value ||
+        variable->name == control::cleanSteps)
+      continue;
+    if (variable->data_offset >= 0)
+      std::memcpy(&value, &program.data[variable->data_offset], sizeof value);
+    printField(stream, std::exchange(name, ""))
+        << escaped(variable->name) << " = " << value << "\n";
+  }
+}
+
+static void printPorts(std::string_view name,
+                       const std::vector<std::unique_ptr<format::PortT>> &ports,
+                       std::ostream &stream) {
+  for (const auto &port : ports) {
+    printField(stream, std::exchange(name, ""))
+        << escaped(port->name) << ": " << escaped(port->declared_type)
+        << formatShape(port->buffer->shape);
+    if (const format::ValueRangeT *range = port->range.get()) {
+      stream << ", from " << range->min << " to " << range->max;
+      if (range->has_ignored)
+        stream << " or " << range->ignored;
+    }
+    stream << "\n";
+  }
+}
+
+static void printEntry(const format::EntryT &entry, std::ostream &stream) {
+  stream << "\n" << format::EnumNameEntryKind(entry.kind) << " entry\n";
+  printPorts("inputs", entry.inputs, stream);
+  printPorts("outputs", entry.outputs, stream);
+  std::map<std::string, int64_t> launches;
+  for (const auto &launch : entry.launches) {
+    const format::KernelT *kernel = launch->operation.AsKernel();
+    ++launches[kernel ? escaped(kernel->schedule) + " kernel"
+                      : format::EnumNameOperation(launch->operation.type)];
+  }
+  printField(stream, "launches") << entry.launches.size();
+  std::string_view separator = ": ";
+  for (const auto &[kind, count] : launches)
+    stream << std::exchange(separator, ", ")
+           << (kind.ends_with("kernel") ? formatCount(count, kind)
+                                        : std::to_string(count) + " " + kind);
+  stream << "\n";
+}
+
+void inspect(const std::filesystem::path &path, const Program &program,
+             std::ostream &stream) {
+  const format::DescriptionT &description = program.description;
+  stream << escaped(path.string()) << "\n";
+  printField(stream, "producer") << escaped(description.producer) << "\n";
+  printTarget(description, stream);
+  printField(stream, "precision") << escaped(description.precision) << "\n";
+  printField(stream, "loss") << escaped(description.loss) << "\n";
+  if (description.loss != "none")
+    printField(stream, "optimizer") << escaped(description.optimizer) << "\n";
+  printVariables(program, stream);
+  printField(stream, "memory")
+      << formatBytes(description.state_bytes + description.scratch_bytes)
+      << ": " << formatBytes(description.state_bytes) << " of state, "
+      << formatBytes(description.scratch_bytes) << " of scratch\n";
+  printField(stream, "code") << formatBytes(description.code_bytes) << "\n";
+  for (const auto &entry : description.entries)
+    if (entry->kind != format::EntryKind::Prepare)
+      printEntry(*entry, stream);
+}
+
+} // namespace demi

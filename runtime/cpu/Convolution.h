@@ -1,0 +1,26 @@
+//===- Convolution.h - The ways to compute a convolution --------*- C++ -*-===//
+//
+// `createConvolution` takes the first of these that does not return null.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef DEMI_RUNTIME_CPU_CONVOLUTION_H
+#define DEMI_RUNTIME_CPU_CONVOLUTION_H
+
+#include "runtime/cpu/Operator.h"
+
+namespace demi::cpu {
+
+/// For small images and many output channels.
+std::unique_ptr<Operator> createPatchConvolution(const format::ConvolutionT &,
+                                                 const format::LaunchT &);
+/// For a window that is larger than the input.
+std::unique_ptr<Operator> createPaddedConvolution(const format::ConvolutionT &,
+                                                  const format::LaunchT &);
+/// For the rest: one of oneDNN's convolutions.
+std::unique_ptr<Operator> createDirectConvolution(const format::ConvolutionT &,
+                                                  const format::LaunchT &);
+
+} // namespace demi::cpu
+
+#endif // DEMI_RUNTIME_CPU_CONVOLUTION_H

@@ -1,0 +1,48 @@
+//===- Operator.h - The code behind one launch ------------------*- C++ -*-===//
+
+#ifndef DEMI_RUNTIME_CPU_OPERATOR_H
+#define DEMI_RUNTIME_CPU_OPERATOR_H
+
+#include "runtime/format/Program.h"
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+namespace demi::cpu {
+
+/// An operation at fixed types and shapes. It keeps no address between runs, so
+/// launches that differ only in their buffers' places share one.
+class Operator {
+public:
+  virtual ~Operator() = default;
+
+  /// `buffers` are the inputs, then the outputs. `workspace` is aligned to a
+  /// cache line and holds nothing of value.
+  virtual void run(void *const *buffers, std::byte *workspace) = 0;
+  virtual size_t workspaceBytes() const { return 0; }
+  /// For profiles.
+  virtual std::string implementation() const = 0;
+};
+
+std::unique_ptr<Operator> createPool(const format::PoolT &,
+                                     const format::LaunchT &);
+/// Zeroes the launch's first output.
+std::unique_ptr<Operator> createZeroFill(const format::LaunchT &);
+
+// These take no empty buffer.
+std::unique_ptr<Operator> createMatMul(const format::MatMulT &,
+                                       const format::LaunchT &);
+std::unique_ptr<Operator> createConvolution(const format::ConvolutionT &,
+                                            const format::LaunchT &);
+std::unique_ptr<Operator> createScatterAdd(const format::ScatterAddT &,
+                                           const format::LaunchT &);
+std::unique_ptr<Operator> createCopy(const format::LaunchT &);
+/// Widens a half type to `F32`, or rounds `F32` to a half type.
+std::unique_ptr<Operator> createConversion(format::ElementType from,
+                                           format::ElementType to,
+                                           int64_t count);
+
+} // namespace demi::cpu
+
+#endif // DEMI_RUNTIME_CPU_OPERATOR_H

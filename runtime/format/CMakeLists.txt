@@ -1,0 +1,23 @@
+find_path(DEMI_FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+find_path(DEMI_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_program(DEMI_FLATC flatc REQUIRED)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/include)
+add_custom_command(OUTPUT ${generated}/runtime/format/Program_generated.h
+  COMMAND ${DEMI_FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+          -o ${generated}/runtime/format ${CMAKE_CURRENT_SOURCE_DIR}/Program.fbs
+  DEPENDS Program.fbs)
+
+# What the compiler and the runtime share.
+add_library(DemiFormat STATIC
+  CpuFeatures.cpp
+  OutputFile.cpp
+  ProgramFile.cpp
+  Text.cpp
+  Validation.cpp
+  ${generated}/runtime/format/Program_generated.h)
+cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+target_include_directories(DemiFormat PUBLIC ${root})
+target_include_directories(DemiFormat SYSTEM
+  PUBLIC ${generated} ${DEMI_FLATBUFFERS_INCLUDE_DIR}
+  PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})

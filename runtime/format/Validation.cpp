@@ -1,0 +1,307 @@
+//===- Validation.cpp - Checks that a program is consistent ---------------===//
+
+#include "runtime/format/Validation.h"
+
+#include "runtime/format/Buffer.h"
+#include "runtime/format/Error.h"
+#include "runtime/format/Text.h"
+
+#include <algorithm>
+#include <set>
+
+using namespace demi::format;
+
+namespace demi {
+namespace {
+
+constexpr uint64_t maxArenaBytes = uint64_t{1} << 46;
+constexpr int64_t maxWindowValue = int64_t{1} << 30;
+constexpr size_t maxRank = 64;
+constexpr uint64_t bufferAlignment = 64;
+
+using Shape = std::vector<int64_t>;
+
+template <typename Enum>
+bool isKnown(Enum value) {
+  return value <= Enum::MAX;
+}
+
+bool isFloat(ElementType type) {
+  return type == ElementType::F32 || type == ElementType::F16 ||
+         type == ElementType::BF16;
+}
+
+bool fits(uint64_t offset, uint64_t bytes, uint64_t room) {
+  return offset <= room && bytes <= room - offset;
+}
+
+bool overlap(const BufferT &a, const BufferT &b) {
+  return a.arena == b.arena &&
+         std::max(a.offset, b.offset) <
+             std::min(a.offset + byteCount(a), b.offset + byteCount(b));
+}
+
+class Validator {
+public:
+  Validator(const Program &program, std::string_view name)
+      : description(program.description), dataBytes(program.data.size()),
+        name(name) {}
+
+  void run();
+
+private:
+  void require(bool condition, std::string_view problem) const;
+  const BufferT &checkBuffer(const std::unique_ptr<BufferT> &buffer) const;
+  void checkVariable(const VariableT &variable) const;
+  void checkEntry(const EntryT &entry, const std::string &entryName);
+  void checkLaunch(const LaunchT &launch) const;
+  void checkArity(const LaunchT &launch, size_t inputs, size_t outputs) const;
+  void checkProductTypes(const LaunchT &launch) const;
+  void checkWindow(const WindowT *window, std::span<const int64_t> kernel,
+                   const Shape &x, const Shape &y) const;
+  void checkMatMul(const MatMulT &op, const LaunchT &launch) const;
+  void checkConvolution(const ConvolutionT &op, const LaunchT &launch) const;
+  void checkPool(const PoolT &op, const LaunchT &launch) const;
+  void checkScatterAdd(const ScatterAddT &op, const LaunchT &launch) const;
+
+  const DescriptionT &description;
+  uint64_t dataBytes;
+  std::string_view name;
+  /// The part being checked.
+  std::string subject = "its description";
+};
+
+} // namespace
+
+void Validator::require(bool condition, std::string_view problem) const {
+  if (!condition)
+    throw Error(escaped(name) + ": the program is damaged: " + subject + " " +
+                std::string(problem) + "\nnote: compile the model again");
+}
+
+const BufferT &
+Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
+  require(buffer != nullptr, "lacks a buffer");
+  require(isKnown(buffer->arena), "has a buffer in an unknown arena");
+  require(isKnown(buffer->type), "has a buffer of an unknown type");
+  require(buffer->shape.size() <= maxRank, "has a buffer with too many axes");
+  // An empty axis counts as 1, so that it cannot hide an overflow of the rest.
+  uint64_t bytes = elementBytes(buffer->type);
+  for (int64_t size : buffer->shape) {
+    require(size >= 0, "has a buffer with a negative size");
+    uint64_t factor = std::max<int64_t>(size, 1);
+    require(factor <= maxArenaBytes / bytes, "has a buffer that is too large");
+    bytes *= factor;
+  }
+  require(buffer->offset % bufferAlignment == 0, "has a misaligned buffer");
+  require(fits(buffer->offset, byteCount(*buffer),
+               buffer->arena == Arena::State ? description.state_bytes
+                                             : description.scratch_bytes),
+          "has a buffer outside its arena");
+  return *buffer;
+}
+
+void Validator::checkVariable(const VariableT &variable) const {
+  require(isKnown(variable.role), "has an unknown role");
+  const BufferT &buffer = checkBuffer(variable.buffer);
+  require(buffer.arena == Arena::State, "is not in the state arena");
+  require(variable.data_offset == -1 ||
+              fits(variable.data_offset, byteCount(buffer), dataBytes),
+          "has its values outside the file");
+  require(variable.role != Role::Control || elementCount(buffer.shape) == 1,
+          "is a control but not a scalar");
+}
+
+void Validator::checkArity(const LaunchT &launch, size_t inputs,
+                           size_t outputs) const {
+  require(launch.inputs.size() == inputs && launch.outputs.size() == outputs,
+          "has the wrong number of buffers");
+}
+
+void Validator::checkProductTypes(const LaunchT &launch) const {
+  checkArity(launch, 2, 1);
+  ElementType type = launch.inputs[0]->type, result = launch.outputs[0]->type;
+  require(isFloat(type) && launch.inputs[1]->type == type &&
+              (result == type || result == ElementType::F32),
+          "has types that do not fit together");
+}
+
+void Validator::checkMatMul(const MatMulT &op, const LaunchT &launch) const {
+  checkProductTypes(launch);
+  Shape lhs = launch.inputs[0]->shape, rhs = launch.inputs[1]->shape;
+  const Shape &result = launch.outputs[0]->shape;
+  size_t rank = result.size();
+  require(rank >= 2 && lhs.size() == rank && rhs.size() == rank,
+          "has ranks that do not fit together");
+  if (op.transpose_lhs)
+    std::swap(lhs[rank - 2], lhs[rank - 1]);
+  if (op.transpose_rhs)
+    std::swap(rhs[rank - 2], rhs[rank - 1]);
+  require(std::equal(lhs.begin(), lhs.end() - 1, result.begin()) &&
+              std::equal(rhs.begin(), rhs.end() - 2, result.begin()) &&
+              lhs[rank - 1] == rhs[rank - 2] && rhs.back() == result.back(),
+          "has shapes that do not fit together");
+}
+
+void Validator::checkWindow(const WindowT *window,
+                            std::span<const int64_t> kernel, const Shape &x,
+                            const Shape &y) const {
+  size_t axes = kernel.size();
+  require(axes >= 1 && axes <= 3 && x.size() == axes + 2 &&
+              y.size() == axes + 2,
+          "has ranks that do not fit together");
+  auto isValid = [&](std::span<const int64_t> values, int64_t least) {
+    return values.size() == axes && std::ranges::min(values) >= least &&
+           std::ranges::max(values) <= maxWindowValue;
+  };
+  require(window && isValid(kernel, 1) && isValid(window->strides, 1) &&
+              isValid(window->dilations, 1) && isValid(window->pads_begin, 0) &&
+              isValid(window->pads_end, 0),
+          "has an invalid window");
+  require(x[0] == y[0], "has two batch sizes");
+  for (size_t i = 0; i < axes; ++i) {
+    int64_t padded = x[i + 1] + window->pads_begin[i] + window->pads_end[i];
+    int64_t room = padded - (kernel[i] - 1) * window->dilations[i] - 1;
+    require(y[i + 1] == (room < 0 ? 0 : room / window->strides[i] + 1),
+            "has shapes that do not fit its window");
+  }
+}
+
+void Validator::checkConvolution(const ConvolutionT &op,
+                                 const LaunchT &launch) const {
+  checkProductTypes(launch);
+  require(isKnown(op.direction), "has an unknown direction");
+  Shape x = launch.inputs[0]->shape, w = launch.inputs[1]->shape,
+        y = launch.outputs[0]->shape;
+  if (op.direction == Direction::InputGradient)
+    std::swap(x, y);
+  else if (op.direction == Direction::WeightGradient)
+    std::swap(w, y);
+  require(w.size() > 2, "has weights with no spatial axis");
+  checkWindow(op.window.get(), std::span(w).subspan(2), x, y);
+  require(op.groups >= 1 && x.back() % op.groups == 0 &&
+              w[0] % op.groups == 0 && w[1] == x.back() / op.groups &&
+              w[0] == y.back(),
+          "has channels that do not fit its weights");
+}
+
+void Validator::checkPool(const PoolT &op, const LaunchT &launch) const {
+  bool isForward = op.direction == Direction::Forward;
+  require(isForward || op.direction == Direction::InputGradient,
+          "has an unknown direction");
+  require(isKnown(op.kind), "is an unknown kind of pooling");
+  bool hasChoices =
+      op.kind == PoolKind::Max && (!isForward || launch.outputs.size() == 2);
+  checkArity(launch, hasChoices && !isForward ? 2 : 1,
+             hasChoices && isForward ? 2 : 1);
+  const auto &xSide = isForward ? launch.inputs : launch.outputs;
+  const auto &ySide = isForward ? launch.outputs : launch.inputs;
+  const BufferT &x = *xSide[0], &y = *ySide[0];
+  require(isFloat(x.type) && x.type == y.type,
+          "has types that do not fit together");
+  checkWindow(op.window.get(), op.kernel, x.shape, y.shape);
+  require(x.shape.back() == y.shape.back(), "has two channel counts");
+  require(elementCount(std::span(x.shape).subspan(1, op.kernel.size())) <=
+              INT32_MAX,
+          "has too many positions in one sample");
+  require(!hasChoices ||
+              byteCount(*ySide[1]) >= elementCount(y.shape) * sizeof(int32_t),
+          "has too little room for its choices");
+}
+
+void Validator::checkScatterAdd(const ScatterAddT &op,
+                                const LaunchT &launch) const {
+  checkArity(launch, 2, 1);
+  const BufferT &updates = *launch.inputs[0], &indices = *launch.inputs[1];
+  const BufferT &result = *launch.outputs[0];
+  require(updates.type == ElementType::F32 &&
+              indices.type == ElementType::I64 &&
+              result.type == ElementType::F32,
+          "has types that do not fit together");
+  require(op.axis >= 0 && op.axis < std::ssize(result.shape),
+          "has an axis out of range");
+  Shape expected = result.shape;
+  expected.insert(expected.erase(expected.begin() + op.axis),
+                  indices.shape.begin(), indices.shape.end());
+  require(updates.shape == expected, "has shapes that do not fit together");
+}
+
+void Validator::checkLaunch(const LaunchT &launch) const {
+  for (const auto *buffers : {&launch.inputs, &launch.outputs})
+    for (const auto &buffer : *buffers)
+      checkBuffer(buffer);
+
+  const OperationUnion &operation = launch.operation;
+  require(operation.value != nullptr, "has an unknown operation");
+  if (const KernelT *kernel = operation.AsKernel()) {
+    require(!kernel->symbol.empty() && description.code_bytes > 0,
+            "has no code");
+    require(kernel->tasks >= 0, "has a negative number of tasks");
+    return;
+  }
+  if (const MatMulT *op = operation.AsMatMul()) {
+    checkMatMul(*op, launch);
+  } else if (const ConvolutionT *op = operation.AsConvolution()) {
+    checkConvolution(*op, launch);
+  } else if (const PoolT *op = operation.AsPool()) {
+    checkPool(*op, launch);
+  } else if (const ScatterAddT *op = operation.AsScatterAdd()) {
+    checkScatterAdd(*op, launch);
+  } else {
+    checkArity(launch, 1, 1);
+    require(byteCount(*launch.inputs[0]) == byteCount(*launch.outputs[0]),
+            "copies between buffers of different sizes");
+  }
+  // Only generated code works in place.
+  for (const auto &output : launch.outputs)
+    for (const auto *buffers : {&launch.inputs, &launch.outputs})
+      for (const auto &other : *buffers)
+        require(other == output || !overlap(*other, *output),
+                "writes over another of its buffers");
+}
+
+void Validator::checkEntry(const EntryT &entry, const std::string &entryName) {
+  subject = entryName;
+  require(isKnown(entry.kind), "is of an unknown kind");
+  for (const auto &check : entry.index_checks) {
+    const BufferT &flag = checkBuffer(check->buffer);
+    require(flag.type == ElementType::F32 && elementCount(flag.shape) == 1 &&
+                check->extent >= 0,
+            "has an invalid index check");
+  }
+  for (const auto *ports : {&entry.inputs, &entry.outputs}) {
+    for (const auto &port : *ports) {
+      subject = "port " + quoted(port->name) + " of " + entryName;
+      checkBuffer(port->buffer);
+    }
+  }
+  for (size_t i = 0; i < entry.launches.size(); ++i) {
+    subject = "launch " + std::to_string(i) + " of " + entryName;
+    checkLaunch(*entry.launches[i]);
+  }
+}
+
+void Validator::run() {
+  require(std::max(description.state_bytes, description.scratch_bytes) <=
+              maxArenaBytes,
+          "has an arena that is too large");
+  require(fits(description.code_offset, description.code_bytes, dataBytes),
+          "has its code outside the file");
+
+  std::set<std::pair<Role, std::string_view>> seen;
+  for (const auto &variable : description.variables) {
+    subject = "variable " + quoted(variable->name);
+    checkVariable(*variable);
+    require(variable->role == Role::Constant ||
+                seen.emplace(variable->role, variable->name).second,
+            "appears twice");
+  }
+  for (size_t i = 0; i < description.entries.size(); ++i)
+    checkEntry(*description.entries[i], "entry " + std::to_string(i));
+}
+
+void validate(const Program &program, std::string_view name) {
+  Validator(program, name).run();
+}
+
+} // namespace demi

@@ -1,0 +1,57 @@
+//===- BatchPlan.h - Which samples each step takes --------------*- C++ -*-===//
+
+#ifndef DEMI_RUNTIME_TRAIN_BATCHPLAN_H
+#define DEMI_RUNTIME_TRAIN_BATCHPLAN_H
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace demi {
+
+struct BatchOptions {
+  std::optional<int64_t> batchSize;
+  /// Takes the place of `epochs`.
+  std::optional<int64_t> steps;
+  int64_t epochs = 1;
+  bool shuffle = true;
+  bool dropLast = false;
+};
+
+struct BatchPlan {
+  /// With `dropLast`, there must be a full batch.
+  BatchPlan(int64_t samples, int64_t batchSize, const BatchOptions &options);
+
+  /// The sizes that the run meets: the full one first, then the short one.
+  std::vector<int64_t> sizes() const;
+
+  int64_t samples, batchSize;
+  int64_t stepsPerEpoch, steps;
+};
+
+/// As in "27 samples in batches of 16 leave a last batch of 11".
+std::string describeLastBatch(int64_t samples, int64_t batchSize);
+
+/// The rows of each step's batch. They depend on the seed and the step alone,
+/// and are the same on every platform.
+class Sampler {
+public:
+  /// With no seed, rows are consecutive.
+  Sampler(const BatchPlan &plan, std::optional<uint64_t> seed);
+
+  /// Steps count from 0. The result lasts until the next call.
+  std::span<const int64_t> rowsOf(int64_t step);
+
+private:
+  BatchPlan plan;
+  std::optional<uint64_t> seed;
+  /// A whole epoch when shuffling, and otherwise one batch.
+  std::vector<int64_t> rows;
+  int64_t shuffledEpoch = -1;
+};
+
+} // namespace demi
+
+#endif // DEMI_RUNTIME_TRAIN_BATCHPLAN_H

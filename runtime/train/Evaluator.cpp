@@ -1,0 +1,80 @@
+//===- Evaluator.cpp - Loss and accuracy on held-out data -----------------===//
+
+#include "runtime/train/Evaluator.h"
+
+#include "runtime/train/Trainer.h"
+
+#include <algorithm>
+
+namespace demi {
+
+using format::EntryKind;
+using format::EntryT;
+
+Evaluator::Evaluator(Runtime &runtime, const std::string &name, DataFile &data,
+                     int64_t batchSize)
+    : runtime(runtime),
+      samples(data,
+              inputNames(
+                  *requireEntries(runtime, name, EntryKind::Evaluate).front())),
+      entries(samples.selectFrom(runtime.entries(EntryKind::Evaluate))),
+      fullEntry(findBatchSize(entries, batchSize)) {
+  if (!fullEntry)
+    fullEntry = entries.front();
+  samples.checkValuesFor(*fullEntry);
+}
+
+void Evaluator::accumulate(const EntryT &entry, double weight,
+                           Evaluation &total) {
+  runtime.call(entry);
+  // The graph's own loss may be one number, whatever the size of the batch.
+  double count = weight * (runtime.description().loss.starts_with("output:")
+                               ? batchSizeOf(entry)
+                               : runtime.scalarOutput(entry, "count"));
+  total.count += count;
+  total.lossSum += count * runtime.scalarOutput(entry, "loss");
+  if (std::ranges::any_of(entry.outputs, [](const auto &port) {
+        return port->name == "correct";
+      }))
+    total.correct = total.correct.value_or(0) +
+                    weight * runtime.scalarOutput(entry, "correct");
+}
+
+Evaluation Evaluator::evaluate() {
+  Evaluation total;
+  size_t size = batchSizeOf(*fullEntry);
+  std::vector<int64_t> rows;
+  for (int64_t row = 0; row < samples.count(); ++row) {
+    if (samples.fill(runtime, *fullEntry, {&row, 1})) {
+      ++total.leftOut;
+      continue;
+    }
+    rows.push_back(row);
+    if (rows.size() == size) {
+      samples.fill(runtime, *fullEntry, rows);
+      accumulate(*fullEntry, 1, total);
+      rows.clear();
+    }
+  }
+  if (rows.empty())
+    return total;
+  if (const EntryT *entry = findBatchSize(entries, rows.size())) {
+    samples.fill(runtime, *entry, rows);
+    accumulate(*entry, 1, total);
+    return total;
+  }
+
+  // In evaluation, samples do not affect each other. So copies of one can fill
+  // the batch up, and a batch of nothing else shows what they added.
+  double padding = size - rows.size();
+  int64_t filler = rows.back();
+  rows.resize(size, filler);
+  samples.fill(runtime, *fullEntry, rows);
+  accumulate(*fullEntry, 1, total);
+  rows.assign(size, filler);
+  samples.fill(runtime, *fullEntry, rows);
+  accumulate(*fullEntry, -padding / size, total);
+  return total;
+}
+
+} // namespace demi

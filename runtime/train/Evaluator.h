@@ -1,0 +1,44 @@
+//===- Evaluator.h - Loss and accuracy on held-out data ---------*- C++ -*-===//
+
+#ifndef DEMI_RUNTIME_TRAIN_EVALUATOR_H
+#define DEMI_RUNTIME_TRAIN_EVALUATOR_H
+
+#include "runtime/train/Samples.h"
+
+namespace demi {
+
+/// Sums over the terms of the loss.
+struct Evaluation {
+  double lossSum = 0, count = 0;
+  /// For a classifier only.
+  std::optional<double> correct;
+  /// Samples that hold inf or NaN.
+  int64_t leftOut = 0;
+
+  double loss() const { return count > 0 ? lossSum / count : 0; }
+};
+
+/// Evaluates every sample once, whatever batch sizes the program has.
+class Evaluator {
+public:
+  /// Checks all of the data. `name` is the program's; `batchSize` is taken if
+  /// the program has it.
+  Evaluator(Runtime &runtime, const std::string &name, DataFile &data,
+            int64_t batchSize);
+
+  Evaluation evaluate();
+
+private:
+  /// Adds `weight` times the sums of the batch in the entry's inputs.
+  void accumulate(const format::EntryT &entry, double weight,
+                  Evaluation &total);
+
+  Runtime &runtime;
+  Samples samples;
+  std::vector<const format::EntryT *> entries;
+  const format::EntryT *fullEntry;
+};
+
+} // namespace demi
+
+#endif // DEMI_RUNTIME_TRAIN_EVALUATOR_H
