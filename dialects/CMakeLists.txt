@@ -1,0 +1,2 @@
+add_subdirectory(demi)
+add_subdirectory(onnx)

@@ -1,0 +1,7 @@
+demi_add_library(DemiOnnxDialect Dialect.cpp Values.cpp)
+demi_tablegen(DemiOnnxDialect Ops.td Dialect.h.inc -gen-dialect-decls)
+demi_tablegen(DemiOnnxDialect Ops.td Dialect.cpp.inc -gen-dialect-defs)
+demi_tablegen(DemiOnnxDialect Ops.td Types.h.inc -gen-typedef-decls)
+demi_tablegen(DemiOnnxDialect Ops.td Types.cpp.inc -gen-typedef-defs)
+demi_tablegen(DemiOnnxDialect Ops.td Ops.h.inc -gen-op-decls)
+demi_tablegen(DemiOnnxDialect Ops.td Ops.cpp.inc -gen-op-defs)
