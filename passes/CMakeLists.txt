@@ -1,0 +1,44 @@
+add_subdirectory(Convert)
+add_subdirectory(Lower)
+
+demi_add_library(DemiPasses
+  Autodiff/Autodiff.cpp
+  Autodiff/Rules.cpp
+  Codegen/Arithmetic.cpp
+  Codegen/BodyEmitter.cpp
+  Codegen/CPUKernel.cpp
+  Codegen/CPUTiling.cpp
+  Codegen/EmitCPUKernels.cpp
+  Codegen/IndexMap.cpp
+  Codegen/LaneBuilder.cpp
+  Codegen/Stages.cpp
+  Entry.cpp
+  Fusion/BlockReductions.cpp
+  Fusion/Decompose.cpp
+  Fusion/Fuse.cpp
+  Fusion/Grouping.cpp
+  Fusion/Roots.cpp
+  Memory/ArenaAllocator.cpp
+  Memory/PlanMemory.cpp
+  Passes.cpp
+  Precision/DemiKinds.cpp
+  Precision/EliminateCasts.cpp
+  Precision/FuseCasts.cpp
+  Precision/Magnitudes.cpp
+  Precision/MinimumCut.cpp
+  Precision/OnnxKinds.cpp
+  Precision/Placement.cpp
+  Precision/PlanOnnxPrecision.cpp
+  Precision/PlanPrecision.cpp
+  Precision/Safety.cpp
+  Simplify/Simplify.cpp
+  Simplify/SinkTransposes.cpp
+  Step/AttachLoss.cpp
+  Step/AttachOptimizer.cpp
+  Step/CheckIndices.cpp
+  Step/LossScaler.cpp
+  Step/Losses.cpp
+  Step/Optimizers.cpp
+  Step/SplitEntries.cpp)
+demi_tablegen(DemiPasses Passes.td Passes.h.inc -gen-pass-decls -name Demi)
+target_link_libraries(DemiPasses PUBLIC DemiConvert DemiDialect DemiLower)

@@ -1,0 +1,253 @@
+//===- CPUKernel.cpp - The loops of a kernel on the CPU -------------------===//
+//
+// One walk serves the three schedules:
+//
+//   for each task, for each of its rows, for each stage,
+//     for each segment, for each vector (and a narrower one for what is left)
+//
+// A map has one row, and only a row kernel has more than one stage.
+//
+//===----------------------------------------------------------------------===//
+
+#include "passes/Codegen/CPUKernel.h"
+
+#include "passes/Codegen/Arithmetic.h"
+#include "passes/Codegen/BodyEmitter.h"
+#include "passes/Codegen/CPUTiling.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+
+/// LLVM cannot hoist a load, since a result may overwrite an input. But such an
+/// input is read in vectors, so a scalar load is safe to move.
+static void hoistUniformValues(scf::ForOp loop) {
+  moveLoopInvariantCode(
+      &loop.getRegion(),
+      [&](Value value, Region *) { return loop.isDefinedOutsideOfLoop(value); },
+      [](Operation *op, Region *) {
+        if (auto load = dyn_cast<LLVM::LoadOp>(op))
+          return !isa<VectorType>(load.getType());
+        return op->getNumRegions() == 0 && isMemoryEffectFree(op);
+      },
+      [&](Operation *op, Region *) { op->moveBefore(loop); });
+}
+
+static Type chooseLaneIndexType(FusionOp fusion) {
+  int64_t largest = 0;
+  fusion.getBody().walk([&](Operation *op) {
+    for (Value value : op->getOperands())
+      largest = std::max(largest, sizeOf(value));
+  });
+  return IntegerType::get(fusion.getContext(), largest < (1 << 26) ? 32 : 64);
+}
+
+namespace {
+class KernelWalk {
+public:
+  KernelWalk(FusionOp fusion, int64_t lanes)
+      : fusion(fusion),
+        b(UnknownLoc::get(fusion.getContext()), fusion.getContext()),
+        lanes(lanes), columns(static_cast<int64_t>(fusion.getColumns())),
+        stages(fusion), tiling(fusion, stages, lanes) {}
+
+  int64_t emit(StringRef name, ModuleOp kernels);
+
+private:
+  struct Range {
+    Value begin, end;
+  };
+  /// Takes the innermost tile's number out of `task`.
+  Range takeTile(Value &task, Tiles tiles);
+  scf::ForOp loop(Range range, function_ref<void(Value)> body);
+  Value allocate(Type element, int64_t count);
+  Value getResultBuffer(unsigned result) {
+    return context.buffers[fusion.getNumOperands() + result];
+  }
+  /// The vector widths that make up a segment.
+  SmallVector<int64_t, 2> getWidths() const;
+
+  void emitTask(Value task);
+  void emitRow();
+  void emitSegment(const Stage &stage, Value segment);
+  void emitVector(const Stage &stage, Value start, Value step, int64_t width);
+
+  FusionOp fusion;
+  LaneBuilder b;
+  int64_t lanes, columns;
+  Stages stages;
+  CPUTiling tiling;
+  KernelContext context;
+  Block *entry = nullptr;
+
+  // Where the walk is.
+  Range segments, vectors;
+  /// `block` numbers the tiles of rows, across batches.
+  Value block, row, isFirstRow;
+
+  // On the stack.
+  DenseMap<std::pair<Value, int64_t>, Value> accumulators;
+  llvm::MapVector<Value, Value> keptRows;
+};
+} // namespace
+
+KernelWalk::Range KernelWalk::takeTile(Value &task, Tiles tiles) {
+  if (tiles.number() == 1)
+    return {b.index(0), b.index(tiles.count)};
+  Value begin = b.multiply(b.remainder(task, tiles.number()), tiles.size);
+  task = b.divide(task, tiles.number());
+  return {begin,
+          b.apply<arith::MinSIOp>(b.add(begin, tiles.size), tiles.count)};
+}
+
+scf::ForOp KernelWalk::loop(Range range, function_ref<void(Value)> body) {
+  auto op = b.create<scf::ForOp>(range.begin, range.end, b.index(1));
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(op.getBody());
+  body(op.getInductionVar());
+  return op;
+}
+
+Value KernelWalk::allocate(Type element, int64_t count) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(entry);
+  return b.create<LLVM::AllocaOp>(b.getType<LLVM::LLVMPointerType>(), element,
+                                  b.index(count), /*alignment=*/64);
+}
+
+SmallVector<int64_t, 2> KernelWalk::getWidths() const {
+  SmallVector<int64_t, 2> widths;
+  if (tiling.segment >= lanes)
+    widths.push_back(lanes);
+  if (tiling.segment % lanes != 0)
+    widths.push_back(tiling.segment % lanes);
+  return widths;
+}
+
+void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
+                            int64_t width) {
+  Value first = b.add(b.multiply(row, columns), start),
+        column = b.add(start, step);
+  BodyEmitter body(b, context, first, step, width);
+  for (auto [value, buffer] : keptRows)
+    if (!llvm::is_contained(stage.kept, value))
+      body.provide(value, b.load(buffer, b.getF32Type(), column, width));
+  // Every load comes before every store, so a result may overwrite an input.
+  for (Value sink : getSinks(fusion, stage))
+    body.get(sink);
+  auto get = [&](Value value) { return b.spread(body.get(value), width); };
+  auto accumulate = [&](BlockReduceOp op, Value buffer, Value position,
+                        Value restarts) {
+    Type element = elementTypeOf(op);
+    Value total = b.load(buffer, element, position, width);
+    if (restarts)
+      total = b.select(restarts, emitIdentity(b, op.getKind(), element), total);
+    b.store(buffer, position,
+            emitCombine(b, op.getKind(), get(op.getInput()), total));
+  };
+
+  for (Value value : stage.kept)
+    b.store(keptRows[value], column, get(value));
+  for (BlockReduceOp op : stage.rowReductions)
+    accumulate(op, accumulators.at({op, width}), b.index(0), nullptr);
+  for (unsigned result : stage.elementResults)
+    b.store(getResultBuffer(result), b.add(first, step),
+            get(getYielded(fusion, result)));
+  for (unsigned result : stage.columnResults)
+    accumulate(getYielded(fusion, result).getDefiningOp<BlockReduceOp>(),
+               getResultBuffer(result),
+               b.add(b.multiply(block, columns), column), isFirstRow);
+}
+
+void KernelWalk::emitSegment(const Stage &stage, Value segment) {
+  Value start = b.multiply(segment, tiling.segment);
+  int64_t rest = tiling.segment % lanes, whole = tiling.segment - rest;
+  if (whole > 0)
+    hoistUniformValues(loop(vectors, [&](Value vector) {
+      emitVector(stage, start, b.multiply(vector, lanes), lanes);
+    }));
+  if (rest == 0)
+    return;
+  OpBuilder::InsertionGuard guard(b);
+  if (tiling.vectors.number() > 1) {
+    Value isLast = b.compare(arith::CmpIPredicate::eq, vectors.end,
+                             b.index(tiling.vectors.count));
+    b.setInsertionPointToStart(b.create<scf::IfOp>(isLast).thenBlock());
+  }
+  emitVector(stage, start, b.index(whole), rest);
+}
+
+void KernelWalk::emitRow() {
+  for (const Stage &stage : stages.passes) {
+    for (Value value : stage.kept)
+      keptRows[value] = allocate(b.getF32Type(), columns);
+    for (BlockReduceOp op : stage.rowReductions) {
+      Value identity = emitIdentity(b, op.getKind(), elementTypeOf(op));
+      for (int64_t width : getWidths()) {
+        Value slot = allocate(VectorType::get(width, identity.getType()), 1);
+        accumulators[{op, width}] = slot;
+        b.store(slot, b.index(0), b.spread(identity, width));
+      }
+    }
+    loop(segments, [&](Value segment) { emitSegment(stage, segment); });
+    for (BlockReduceOp op : stage.rowReductions) {
+      Value total;
+      for (int64_t width : getWidths()) {
+        Value part =
+            emitAcrossLanes(b, op.getKind(),
+                            b.load(accumulators.at({op, width}),
+                                   elementTypeOf(op), b.index(0), width));
+        total = total ? emitCombine(b, op.getKind(), total, part) : part;
+      }
+      context.rowResults[op] = total;
+    }
+  }
+  BodyEmitter body(b, context, row, /*step=*/nullptr, /*lanes=*/0);
+  for (unsigned result : stages.rowResults)
+    b.store(getResultBuffer(result), row, body.get(getYielded(fusion, result)));
+}
+
+void KernelWalk::emitTask(Value task) {
+  vectors = takeTile(task, tiling.vectors);
+  segments = takeTile(task, tiling.segments);
+  block = task;
+  Range rows = takeTile(task, tiling.rows);
+  Value above =
+      tiling.batches > 1 ? b.multiply(task, tiling.rows.count) : b.index(0);
+  loop(rows, [&](Value rowInBatch) {
+    row = b.add(rowInBatch, above);
+    isFirstRow = b.compare(arith::CmpIPredicate::eq, rowInBatch, rows.begin);
+    emitRow();
+  });
+}
+
+int64_t KernelWalk::emit(StringRef name, ModuleOp kernels) {
+  Type pointer = b.getType<LLVM::LLVMPointerType>(), i64 = b.getI64Type();
+  b.setInsertionPointToEnd(kernels.getBody());
+  auto function = b.create<LLVM::LLVMFuncOp>(
+      name, LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
+                                        {pointer, i64, i64}));
+  entry = function.addEntryBlock(b);
+  b.setInsertionPointToStart(entry);
+
+  context.segment = tiling.segment;
+  context.laneIndexType = chooseLaneIndexType(fusion);
+  for (int32_t i :
+       llvm::seq<int32_t>(fusion.getNumOperands() + fusion.getNumResults()))
+    context.buffers.push_back(b.create<LLVM::LoadOp>(
+        pointer, b.create<LLVM::GEPOp>(pointer, pointer, entry->getArgument(0),
+                                       ArrayRef<LLVM::GEPArg>{i})));
+  loop({entry->getArgument(1), entry->getArgument(2)},
+       [&](Value task) { emitTask(task); });
+  b.create<LLVM::ReturnOp>(ValueRange());
+  return tiling.tasks();
+}
+
+int64_t demi::emitCPUKernel(FusionOp fusion, StringRef name, int64_t lanes,
+                            ModuleOp kernels) {
+  return KernelWalk(fusion, lanes).emit(name, kernels);
+}

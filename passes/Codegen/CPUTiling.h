@@ -1,0 +1,33 @@
+//===- CPUTiling.h - How a kernel is cut into tasks -------------*- C++ -*-===//
+
+#ifndef DEMI_PASSES_CODEGEN_CPUTILING_H
+#define DEMI_PASSES_CODEGEN_CPUTILING_H
+
+#include "passes/Codegen/Stages.h"
+
+namespace demi {
+
+/// `count` things, in tiles of `size` of which the last may be short.
+struct Tiles {
+  int64_t count = 1, size = 1;
+  int64_t number() const { return llvm::divideCeilSigned(count, size); }
+};
+
+/// A task is one tile of each kind, within one batch.
+struct CPUTiling {
+  CPUTiling(ir::FusionOp fusion, const Stages &stages, int64_t lanes);
+
+  int64_t tasks() const {
+    return batches * rows.number() * segments.number() * vectors.number();
+  }
+
+  int64_t batches = 1;
+  /// The rows of a batch, the segments of a row and the whole vectors of a
+  /// segment. The last is 1 where a segment is shorter than a vector.
+  Tiles rows, segments, vectors;
+  int64_t segment;
+};
+
+} // namespace demi
+
+#endif // DEMI_PASSES_CODEGEN_CPUTILING_H

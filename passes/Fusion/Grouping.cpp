@@ -1,0 +1,251 @@
+//===- Grouping.cpp - Which roots share a kernel --------------------------===//
+
+#include "passes/Fusion/Grouping.h"
+
+#include "dialects/demi/Ops.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <deque>
+#include <map>
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+
+/// Roots that are more library calls apart stay apart. Merging them would move
+/// backward work into the forward pass, and keep its results alive.
+static constexpr int farthestMerge = 2;
+/// A larger kernel would run out of registers and of prefetch streams.
+static constexpr int largestKernel = 192;
+/// Bounds the search for cycles, which keeps grouping linear.
+static constexpr size_t longestSearch = 512;
+
+Domain Domain::of(Value root) {
+  auto reduction = root.getDefiningOp<BlockReduceOp>();
+  if (!reduction)
+    return {sizeOf(root)};
+  Value input = reduction.getInput();
+  if (reduction.reducesRows())
+    return {sizeOf(input), shapeOf(input)[1], /*reducesRows=*/true};
+  return {sizeOf(input), shapeOf(input)[2], /*reducesRows=*/false,
+          typeOf(root).clone(Float32Type::get(root.getContext()))};
+}
+
+std::optional<Domain> Domain::join(Domain lhs, Domain rhs) {
+  if (lhs.elements < rhs.elements)
+    std::swap(lhs, rhs);
+  if (lhs.elements > rhs.elements) {
+    bool isPerRow = lhs.reducesRows && rhs.columns == 0 &&
+                    rhs.elements * lhs.columns == lhs.elements;
+    return isPerRow ? std::optional(lhs) : std::nullopt;
+  }
+  if ((lhs.columns && rhs.columns && lhs.columns != rhs.columns) ||
+      (lhs.partials && rhs.partials && lhs.partials != rhs.partials))
+    return std::nullopt;
+  return Domain{lhs.elements, std::max(lhs.columns, rhs.columns),
+                lhs.reducesRows || rhs.reducesRows,
+                lhs.partials ? lhs.partials : rhs.partials};
+}
+
+/// Whether `op` reads each operand at its own position, or at its own row.
+static bool keepsOrder(Operation *op) {
+  auto broadcast = dyn_cast<BroadcastOp>(op);
+  if (!broadcast)
+    return op->hasTrait<Pointwise>() || isa<ReshapeOp, BlockReduceOp>(op);
+  ArrayRef<int64_t> from = shapeOf(broadcast.getInput());
+  const auto *first = llvm::mismatch(from, shapeOf(broadcast)).first;
+  return std::all_of(first, from.end(), [](int64_t size) { return size == 1; });
+}
+
+namespace {
+/// The leaves of a root's tree, and whether each is only ever read in order.
+struct Reads {
+  Reads(Value root, const Roots &roots) : roots(roots) {
+    visit(root.getDefiningOp(), /*inOrder=*/true);
+  }
+  void visit(Operation *op, bool inOrder) {
+    inOrder &= keepsOrder(op);
+    for (Value operand : op->getOperands()) {
+      if (roots.isLeaf(operand))
+        leaves.try_emplace(operand, true).first->second &= inOrder;
+      else if (visited.insert({operand, inOrder}).second)
+        visit(operand.getDefiningOp(), inOrder);
+    }
+  }
+
+  const Roots &roots;
+  llvm::SmallMapVector<Value, bool, 4> leaves;
+  llvm::SmallDenseSet<std::pair<Value, int>> visited;
+};
+
+struct Group : Launch {
+  /// Its first place in the program, and the calls before its last.
+  size_t position = 0;
+  int epoch = 0, size = 0;
+  /// For each reader, whether the two could pass their values in registers.
+  DenseMap<Group *, bool> readers;
+  DenseSet<Group *> producers;
+  Group *absorbedBy = nullptr;
+
+  Group *leader() {
+    return absorbedBy ? absorbedBy = absorbedBy->leader() : this;
+  }
+  void addReader(Group *reader, bool fusible) {
+    readers.try_emplace(reader, true).first->second &= fusible;
+    reader->producers.insert(this);
+  }
+};
+
+class Grouping {
+public:
+  explicit Grouping(const Roots &roots) : roots(roots) {}
+
+  void addCall(Operation *call);
+  void addRoot(Value root);
+  std::vector<Launch> schedule();
+
+private:
+  Group &addGroup(ValueRange results);
+  Group *find(Value value) const {
+    Group *group = groupOf.lookup(value);
+    return group ? group->leader() : nullptr;
+  }
+  void tryMerge(Group *kept, Group *other);
+
+  const Roots &roots;
+  std::deque<Group> groups;
+  DenseMap<Value, Group *> groupOf;
+  /// By a tensor, or by the group that makes it.
+  DenseMap<const void *, Group *> lastReader;
+  int epoch = 0;
+};
+} // namespace
+
+/// Whether `to` depends on `from` through a third group, or may.
+static bool hasDetour(Group *from, Group *to) {
+  llvm::SmallSetVector<Group *, 16> reached;
+  reached.insert(from);
+  for (size_t next = 0; next < reached.size(); ++next) {
+    if (reached.size() + reached[next]->readers.size() > longestSearch)
+      return true;
+    for (Group *reader : reached[next]->readers.keys()) {
+      if (reader != to)
+        reached.insert(reader);
+      else if (next > 0)
+        return true;
+    }
+  }
+  return false;
+}
+
+void Grouping::tryMerge(Group *kept, Group *other) {
+  if (kept == other || other->call || epoch - other->epoch > farthestMerge ||
+      kept->size + other->size > largestKernel ||
+      !kept->readers.lookup_or(other, true) ||
+      !other->readers.lookup_or(kept, true))
+    return;
+  std::optional<Domain> domain = Domain::join(kept->domain, other->domain);
+  if (!domain || hasDetour(kept, other) || hasDetour(other, kept))
+    return;
+
+  other->absorbedBy = kept;
+  kept->domain = *domain;
+  kept->size += other->size;
+  kept->position = std::min(kept->position, other->position);
+  kept->roots.append(other->roots);
+  for (auto [reader, fusible] : other->readers) {
+    reader->producers.erase(other);
+    if (reader != kept)
+      kept->addReader(reader, fusible);
+  }
+  for (Group *producer : other->producers) {
+    if (producer != kept)
+      producer->addReader(kept, producer->readers.lookup(other));
+    producer->readers.erase(other);
+  }
+}
+
+Group &Grouping::addGroup(ValueRange results) {
+  Group &group = groups.emplace_back();
+  group.position = groups.size();
+  group.epoch = epoch;
+  for (Value result : results)
+    groupOf[result] = &group;
+  return group;
+}
+
+void Grouping::addCall(Operation *call) {
+  Group &group = addGroup(call->getResults());
+  group.call = call;
+  ++epoch;
+  for (Value operand : call->getOperands()) {
+    // A root may itself be a reshape.
+    while (!roots.isLeaf(operand))
+      operand = operand.getDefiningOp()->getOperand(0);
+    if (Group *producer = find(operand))
+      producer->addReader(&group, /*fusible=*/false);
+  }
+}
+
+void Grouping::addRoot(Value root) {
+  Reads reads(root, roots);
+  Group &group = addGroup(root);
+  group.roots = {root};
+  group.domain = Domain::of(root);
+  group.size = static_cast<int>(1 + reads.visited.size() + reads.leaves.size());
+
+  SmallVector<Group *> producers, siblings;
+  for (auto [leaf, inOrder] : reads.leaves) {
+    Group *producer = find(leaf);
+    if (producer) {
+      producer->addReader(&group, inOrder && !Domain::of(leaf).partials);
+      producers.push_back(producer);
+    }
+    if (!inOrder || sizeOf(leaf) != group.domain.elements)
+      continue;
+    const void *key = producer ? producer : leaf.getAsOpaquePointer();
+    if (Group *sibling = std::exchange(lastReader[key], &group))
+      siblings.push_back(sibling);
+  }
+  // The latest first, since an earlier one may reach the root through it.
+  llvm::stable_sort(producers, [](Group *lhs, Group *rhs) {
+    return lhs->position > rhs->position;
+  });
+  for (Group *candidate : llvm::concat<Group *>(producers, siblings, producers))
+    tryMerge(&group, candidate->leader());
+}
+
+std::vector<Launch> Grouping::schedule() {
+  std::map<size_t, Group *> ready;
+  for (Group &group : groups)
+    if (!group.absorbedBy && group.producers.empty())
+      ready[group.position] = &group;
+  std::vector<Launch> launches;
+  while (!ready.empty()) {
+    Group *group = ready.extract(ready.begin()).mapped();
+    llvm::sort(group->roots, [](Value lhs, Value rhs) {
+      return lhs.getDefiningOp()->isBeforeInBlock(rhs.getDefiningOp());
+    });
+    launches.push_back(static_cast<Launch &>(*group));
+    for (Group *reader : group->readers.keys()) {
+      reader->producers.erase(group);
+      if (reader->producers.empty())
+        ready[reader->position] = reader;
+    }
+  }
+  return launches;
+}
+
+std::vector<Launch> demi::groupIntoLaunches(func::FuncOp function,
+                                            const Roots &roots) {
+  Grouping grouping(roots);
+  for (Operation &op : function.front()) {
+    if (op.hasTrait<LibraryCall>())
+      grouping.addCall(&op);
+    else if (op.getNumResults() == 1 && roots.contains(op.getResult(0)))
+      grouping.addRoot(op.getResult(0));
+  }
+  return grouping.schedule();
+}

@@ -1,0 +1,138 @@
+//===- Roots.cpp - The values worth computing only once -------------------===//
+
+#include "passes/Fusion/Roots.h"
+
+#include "dialects/demi/Ops.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+
+/// The arithmetic that may be repeated to save a store and a load.
+static constexpr int cheapCost = 4;
+/// Bounds the size of kernels, and the depth of every walk over a tree.
+static constexpr int largestTree = 48;
+
+static bool isInMemory(Value value) {
+  Operation *op = value.getDefiningOp();
+  return !op || isa<ReadOp>(op) || op->hasTrait<LibraryCall>() ||
+         (isa<ConstantOp>(op) && !getSplatValue(value));
+}
+
+/// Storing the operand of such an op is never worse than storing its result.
+static bool isTransparent(Operation *op) {
+  auto cast = dyn_cast<CastOp>(op);
+  return isa<ReshapeOp, TransposeOp, BroadcastOp>(op) ||
+         (cast && isHalf(cast.getInput()) && elementTypeOf(cast).isF32());
+}
+
+static int costOf(Operation *op) {
+  constexpr int costly = cheapCost + 1;
+  if (auto unary = dyn_cast<UnaryOp>(op)) {
+    using enum UnaryKind;
+    return llvm::is_contained({Neg, Abs, Relu, Not}, unary.getKind()) ? 1
+                                                                      : costly;
+  }
+  if (auto binary = dyn_cast<BinaryOp>(op)) {
+    using enum BinaryKind;
+    return llvm::is_contained({Div, Pow}, binary.getKind()) ? costly : 1;
+  }
+  if (auto cast = dyn_cast<CastOp>(op))
+    return cast.getPlanned() ? 0 : 1;
+  if (isa<RandomOp, ConcatOp>(op))
+    return costly;
+  return isa<CompareOp, SelectOp, PadOp>(op) ? 1 : 0;
+}
+
+bool Roots::isLeaf(Value value) const {
+  return contains(value) || isInMemory(value);
+}
+
+void Roots::require(OpOperand &use) {
+  Value value = stripReshapes(use.get());
+  Operation *producer = value.getDefiningOp();
+  bool isComputed = producer && !isa<ReadOp, ConstantOp>(producer);
+  if (isInMemory(value) &&
+      (isComputed || use.getOwner()->hasTrait<LibraryCall>()))
+    return;
+  if (!isComputed) {
+    OpBuilder b(use.getOwner());
+    value = b.create<ReshapeOp>(value.getLoc(), use.get().getType(), value);
+    use.set(value);
+  }
+  roots.insert(value);
+  required.insert(value);
+}
+
+namespace {
+/// What it takes to compute a value from the leaves.
+struct Tree {
+  int size = 1, cost = 0;
+  llvm::SmallSetVector<Value, 2> leaves = {};
+
+  bool isCheaperThanStoring(Value value) const {
+    if (cost == 0 && llvm::all_of(leaves, isInMemory))
+      return true;
+    int64_t loaded = 0, stored = bytesOf(value.getType());
+    for (Value leaf : leaves)
+      loaded += bytesOf(leaf.getType());
+    // The slack is for biases and the like, which stay in the cache.
+    return cost <= cheapCost && loaded <= stored + stored / 2;
+  }
+};
+} // namespace
+
+void Roots::chooseOthers(Block &body) {
+  // Read by several ops, and read under a broadcast.
+  DenseSet<Value> shared, repeated;
+  for (Operation &op : llvm::reverse(body)) {
+    if (op.getNumResults() != 1)
+      continue;
+    Value value = op.getResult(0);
+    if (!llvm::all_equal(value.getUsers()))
+      shared.insert(value);
+    if (isa<BroadcastOp>(op))
+      repeated.insert(op.getOperand(0));
+    if (!isTransparent(&op) || contains(value))
+      continue;
+    for (DenseSet<Value> *values : {&shared, &repeated})
+      if (values->erase(value))
+        values->insert(op.getOperand(0));
+  }
+
+  DenseMap<Value, Tree> trees;
+  for (Operation &op : body) {
+    if (op.getNumResults() == 0 || isLeaf(op.getResult(0)))
+      continue;
+    Tree tree{.cost = costOf(&op)};
+    for (Value operand :
+         llvm::SmallSetVector<Value, 4>(llvm::from_range, op.getOperands())) {
+      if (isLeaf(operand)) {
+        tree.leaves.insert(operand);
+        continue;
+      }
+      const Tree &below = trees.at(operand);
+      tree.size += below.size;
+      tree.cost += below.cost;
+      tree.leaves.insert_range(below.leaves);
+    }
+    Value value = op.getResult(0);
+    if (isa<BlockReduceOp>(op) ||
+        (tree.size > largestTree && !isa<BroadcastOp>(op)) ||
+        (repeated.contains(value) && tree.cost > 0) ||
+        (shared.contains(value) && !tree.isCheaperThanStoring(value)))
+      roots.insert(value);
+    else
+      trees[value] = std::move(tree);
+  }
+}
+
+Roots::Roots(func::FuncOp function) {
+  for (Operation &op : function.front())
+    if (op.hasTrait<LibraryCall>() || isa<WriteOp, func::ReturnOp>(op))
+      for (OpOperand &use : op.getOpOperands())
+        require(use);
+  chooseOthers(function.front());
+}

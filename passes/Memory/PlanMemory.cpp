@@ -1,0 +1,153 @@
+//===- PlanMemory.cpp - A fixed place for every tensor --------------------===//
+
+#include "dialects/demi/Tensor.h"
+#include "dialects/demi/VariableTable.h"
+#include "passes/Entry.h"
+#include "passes/Memory/ArenaAllocator.h"
+#include "passes/Passes.h"
+
+namespace demi {
+#define GEN_PASS_DEF_PLANMEMORY
+#include "passes/Passes.h.inc"
+} // namespace demi
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+
+static bool isLaunch(Operation *op) {
+  return isa<FusionOp>(op) || op->hasTrait<LibraryCall>();
+}
+
+/// Whether `launch` is done with each element of `input` by the time that it
+/// stores that element of a result. A map loads before it stores.
+static bool readsInStep(Operation *launch, Value input) {
+  auto fusion = dyn_cast<FusionOp>(launch);
+  if (!fusion || fusion.getSchedule() != Schedule::Map)
+    return false;
+  llvm::SmallSetVector<Value, 16> derived;
+  for (auto [operand, argument] :
+       llvm::zip(fusion.getInputs(), fusion.getBody().getArguments()))
+    if (stripReshapes(operand) == input)
+      derived.insert(argument);
+  for (size_t next = 0; next < derived.size(); ++next) {
+    for (Operation *user : derived[next].getUsers()) {
+      if (!user->hasTrait<Pointwise>() && !isa<ReshapeOp, YieldOp>(user))
+        return false;
+      derived.insert_range(user->getResults());
+    }
+  }
+  return true;
+}
+
+namespace {
+class ScratchPlan {
+public:
+  explicit ScratchPlan(func::FuncOp function);
+  /// Annotates the function, and returns the bytes that it needs.
+  int64_t assign();
+
+private:
+  bool canOverwrite(WriteOp write);
+
+  func::FuncOp function;
+  /// Writes happen as the call returns, so they count as the terminator.
+  DenseMap<Value, Operation *> lastUser;
+  DenseMap<Attribute, SmallVector<Value, 1>> reads;
+  DenseSet<Value> returned;
+  DenseMap<Value, Attribute> homes;
+};
+} // namespace
+
+ScratchPlan::ScratchPlan(func::FuncOp function) : function(function) {
+  func::ReturnOp end = getReturn(function);
+  for (Operation &op : function.front()) {
+    if (auto read = dyn_cast<ReadOp>(op))
+      reads[read.getVariableAttr()].push_back(read);
+    if (!isLaunch(&op))
+      continue;
+    for (Value operand : op.getOperands())
+      lastUser[stripReshapes(operand)] = &op;
+    for (Value result : op.getResults())
+      lastUser[result] = &op;
+  }
+  for (Value result : end.getOperands()) {
+    returned.insert(stripReshapes(result));
+    lastUser[stripReshapes(result)] = end;
+  }
+  for (auto write : function.getOps<WriteOp>()) {
+    lastUser[stripReshapes(write.getValue())] = end;
+    if (canOverwrite(write))
+      homes.try_emplace(stripReshapes(write.getValue()),
+                        write.getVariableAttr());
+  }
+}
+
+bool ScratchPlan::canOverwrite(WriteOp write) {
+  Value value = stripReshapes(write.getValue());
+  Operation *producer = value.getDefiningOp();
+  if (!producer || !isLaunch(producer) || returned.contains(value))
+    return false;
+  return llvm::all_of(reads[write.getVariableAttr()], [&](Value old) {
+    Operation *last = lastUser.lookup(old);
+    return !last || last->isBeforeInBlock(producer) ||
+           (last == producer && readsInStep(producer, old));
+  });
+}
+
+int64_t ScratchPlan::assign() {
+  Builder b(function);
+  ArenaAllocator arena;
+  for (BlockArgument input : function.getArguments())
+    function.setArgAttr(
+        input.getArgNumber(), attr::offset,
+        b.getI64IntegerAttr(arena.allocate(bytesOf(input.getType()))));
+
+  DenseMap<Operation *, SmallVector<std::pair<int64_t, int64_t>>> dying;
+  for (Operation &op : function.front()) {
+    if (!isLaunch(&op))
+      continue;
+    SmallVector<Attribute> buffers;
+    for (Value result : op.getResults()) {
+      Attribute home = homes.lookup(result);
+      if (!home) {
+        int64_t bytes = bytesOf(result.getType()),
+                offset = arena.allocate(bytes);
+        dying[lastUser.at(result)].emplace_back(offset, bytes);
+        home = b.getI64IntegerAttr(offset);
+      }
+      buffers.push_back(home);
+    }
+    op.setAttr(attr::buffers, b.getArrayAttr(buffers));
+    for (auto [offset, bytes] : dying[&op])
+      arena.release(offset, bytes);
+  }
+  return arena.size();
+}
+
+namespace {
+struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    VariableTable variables(module);
+    int64_t scratchBytes = 0;
+    for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
+      for (ConstantOp op : llvm::to_vector(function.getOps<ConstantOp>())) {
+        op.replaceAllUsesWith(TensorBuilder(op)
+                                  .read(variables.getConstant(op.getValue()))
+                                  .value());
+        op.erase();
+      }
+      scratchBytes = std::max(scratchBytes, ScratchPlan(function).assign());
+    }
+
+    Builder b(module);
+    ArenaAllocator state;
+    for (auto variable : module.getOps<VariableOp>())
+      variable->setAttr(attr::offset, b.getI64IntegerAttr(state.allocate(
+                                          bytesOf(variable.getType()))));
+    module->setAttr(attr::stateBytes, b.getI64IntegerAttr(state.size()));
+    module->setAttr(attr::scratchBytes, b.getI64IntegerAttr(scratchBytes));
+  }
+};
+} // namespace
