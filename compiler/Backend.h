@@ -1,0 +1,21 @@
+//===- Backend.h - From the demi dialect to a program -----------*- C++ -*-===//
+
+#ifndef DEMI_COMPILER_BACKEND_H
+#define DEMI_COMPILER_BACKEND_H
+
+#include "compiler/StageDump.h"
+#include "runtime/format/Program.h"
+
+namespace demi {
+
+/// Decomposes, fuses and plans memory.
+void addBackendPasses(mlir::OpPassManager &passes);
+
+/// Generates code for a module that those passes have run on. The description
+/// says FP32 and no loss until the caller knows better. Throws `demi::Error`.
+Program emitProgram(mlir::ModuleOp module, llvm::StringRef target,
+                    StageDump dump = StageDump());
+
+} // namespace demi
+
+#endif // DEMI_COMPILER_BACKEND_H

@@ -1,0 +1,24 @@
+add_subdirectory(onnx)
+add_subdirectory(calibrate)
+add_subdirectory(page)
+
+find_package(LLD REQUIRED CONFIG)
+find_package(tomlplusplus 3 REQUIRED CONFIG)
+demi_add_library(DemiCompiler
+  Backend.cpp
+  Compile.cpp
+  Describe.cpp
+  Diagnostics.cpp
+  GraphSurvey.cpp
+  Linker.cpp
+  MachineCode.cpp
+  Optimize.cpp
+  Policy.cpp
+  PolicyFile.cpp
+  Report.cpp
+  StageDump.cpp
+  Survey.cpp
+  Target.cpp)
+target_link_libraries(DemiCompiler PUBLIC DemiFormat DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage tomlplusplus::tomlplusplus lldELF lldCommon)
+set_source_files_properties(Backend.cpp PROPERTIES
+  COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")

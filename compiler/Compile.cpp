@@ -1,0 +1,159 @@
+//===- Compile.cpp - The pipeline -----------------------------------------===//
+
+#include "compiler/Backend.h"
+#include "compiler/Compiler.h"
+#include "compiler/Diagnostics.h"
+#include "compiler/Policy.h"
+#include "compiler/Survey.h"
+#include "compiler/onnx/Import.h"
+#include "compiler/onnx/Outline.h"
+#include "passes/Entry.h"
+#include "passes/Lower/Passes.h"
+#include "passes/Passes.h"
+#include "runtime/format/Text.h"
+
+using namespace mlir;
+using namespace demi;
+using func::FuncOp;
+
+namespace {
+class Pipeline {
+public:
+  Pipeline(const Model &model, const CompileOptions &options);
+  Compilation run();
+
+private:
+  void runPasses(function_ref<void(OpPassManager &)> add);
+  /// The entry that the report describes.
+  FuncOp getFirstEntry() { return *module->getOps<FuncOp>().begin(); }
+
+  void lower();
+  void buildBackward();
+  void planPrecision();
+
+  const CompileOptions &options;
+  Target target;
+  std::string precision;
+  MLIRContext context;
+  Diagnostics diagnostics;
+  StageDump dump;
+  OwningOpRef<ModuleOp> module;
+  Policy policy;
+  Report report;
+};
+} // namespace
+
+Pipeline::Pipeline(const Model &model, const CompileOptions &options)
+    : options(options), target(Target::parse(options.target)),
+      precision(options.precision), diagnostics(context, model.path().string()),
+      dump(options.dumpDirectory), policy(Policy::read(options.policy)) {
+  if (precision == "auto")
+    precision = target.hasNativeBF16 ? "bf16" : "fp32";
+  if (!llvm::is_contained({"fp32", "fp16", "bf16"}, precision))
+    throw Error("unknown precision " + quoted(precision));
+  if (options.variants.empty() || options.variants.front().entries.empty())
+    throw Error("there is no entry to compile");
+  loadDialects(context);
+  module = importModel(model, context);
+  diagnostics.check(success(static_cast<bool>(module)));
+  dump.write("import", *module);
+  report.model = model.path().filename().string();
+  report.precision = precision;
+  report.isCompiled = true;
+  report.nodes = outlineNodes(model, *module, precision);
+  for (Report::Node &node : report.nodes) {
+    node.basis = "policy";
+    node.reason = "the precision is fp32";
+  }
+  policy.apply(model, *module);
+}
+
+void Pipeline::runPasses(function_ref<void(OpPassManager &)> add) {
+  PassManager passes(&context);
+  add(passes);
+  diagnostics.check(dump.run(passes, *module));
+}
+
+void Pipeline::lower() {
+  auto shapes =
+      llvm::map_to_vector(options.variants, [](const Variant &variant) {
+        return variant.inputShapes;
+      });
+  runPasses([&](OpPassManager &passes) { addLoweringPasses(passes, shapes); });
+  Builder b(&context);
+  for (auto [forward, variant] :
+       llvm::zip_equal(module->getOps<FuncOp>(), options.variants)) {
+    auto kinds = llvm::map_to_vector(
+        variant.entries, [&](format::EntryKind kind) -> Attribute {
+          return b.getStringAttr(
+              StringRef(format::EnumNameEntryKind(kind)).lower());
+        });
+    forward->setAttr(ir::attr::entries, b.getArrayAttr(kinds));
+  }
+}
+
+void Pipeline::buildBackward() {
+  AttachLossOptions loss;
+  loss.loss = options.loss;
+  if (options.classAxis)
+    loss.classAxis = {*options.classAxis};
+  if (options.labels) {
+    loss.labelType = options.labels->isFloat ? "float" : "integer";
+    llvm::append_range(loss.labelShape, options.labels->shape);
+  }
+  runPasses([&](OpPassManager &passes) {
+    passes.addPass(createSplitEntries());
+    passes.addPass(createAttachLoss(loss));
+    passes.addNestedPass<FuncOp>(createSimplify());
+  });
+  runPasses([&](OpPassManager &passes) {
+    passes.addNestedPass<FuncOp>(createCheckIndices());
+    passes.addPass(createAutodiff());
+  });
+}
+
+void Pipeline::planPrecision() {
+  policy.applyToLowered(*module);
+  runPasses([&](OpPassManager &passes) {
+    passes.addPass(createPlanPrecision({precision}));
+  });
+  surveyPrecision(getFirstEntry(), report);
+  report.casts.naive = countPlannedCasts(getFirstEntry());
+  runPasses([&](OpPassManager &passes) {
+    passes.addNestedPass<FuncOp>(createEliminateCasts());
+  });
+  report.casts.eliminated =
+      report.casts.naive - countPlannedCasts(getFirstEntry());
+}
+
+Compilation Pipeline::run() {
+  lower();
+  buildBackward();
+  if (precision != "fp32")
+    planPrecision();
+  runPasses([&](OpPassManager &passes) {
+    passes.addPass(createAttachOptimizer(
+        {.optimizer = options.optimizer, .dynamicScale = precision == "fp16"}));
+    passes.addPass(createFuseCasts());
+    addBackendPasses(passes);
+  });
+  surveyWeights(*module, report);
+  surveyLaunches(getFirstEntry(), target, report);
+  Report::Casts &casts = report.casts;
+  casts.fused = casts.naive - casts.eliminated - casts.standalone;
+
+  Program program = emitProgram(*module, options.target, dump);
+  format::DescriptionT &description = program.description;
+  description.precision = precision;
+  if (auto loss = module.get()->getAttrOfType<StringAttr>(ir::attr::loss))
+    description.loss = loss.str();
+  if (!getEntries(*module, {"train"}).empty())
+    description.optimizer = options.optimizer;
+  report.peakBytes = description.state_bytes + description.scratch_bytes;
+  report.warnings = diagnostics.getWarnings();
+  return {std::move(program), std::move(report)};
+}
+
+Compilation demi::compile(const Model &model, const CompileOptions &options) {
+  return Pipeline(model, options).run();
+}

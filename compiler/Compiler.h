@@ -1,0 +1,204 @@
+//===- Compiler.h - The compiler's public interface -------------*- C++ -*-===//
+//
+// Nothing of LLVM, MLIR or Protobuf shows here. Functions throw `demi::Error`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef DEMI_COMPILER_COMPILER_H
+#define DEMI_COMPILER_COMPILER_H
+
+#include "runtime/format/Error.h"
+#include "runtime/format/Program.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace demi {
+
+/// An axis as a model declares it: a fixed size, a name, or neither.
+struct Dimension {
+  std::optional<int64_t> size;
+  std::string name;
+};
+
+/// An input or an output of a model.
+struct Signature {
+  std::string name;
+  /// By NumPy's name, such as "float32".
+  std::string type;
+  /// Absent if the model does not declare the rank.
+  std::optional<std::vector<Dimension>> shape;
+};
+
+/// An ONNX file that has been read and checked.
+class Model {
+public:
+  explicit Model(const std::filesystem::path &path);
+  Model(Model &&) noexcept;
+  ~Model();
+
+  const std::filesystem::path &path() const;
+  /// The model's own file and its side files, which no output may replace.
+  std::vector<std::filesystem::path> files() const;
+  /// The inputs that data must supply, which leaves out weights.
+  const std::vector<Signature> &inputs() const;
+  const std::vector<Signature> &outputs() const;
+
+  /// Throws if `saveWithWeights` would refuse these names or sizes.
+  void
+  checkWeights(const std::map<std::string, std::span<const float>> &) const;
+  /// Writes the model with new values for the named FP32 initializers.
+  void saveWithWeights(const std::map<std::string, std::span<const float>> &,
+                       const std::filesystem::path &destination) const;
+
+  struct Impl;
+  const Impl &impl() const { return *contents; }
+
+private:
+  std::unique_ptr<Impl> contents;
+};
+
+/// One set of input shapes, and the calls to compile for it.
+struct Variant {
+  /// In the order of `Model::inputs`.
+  std::vector<std::vector<int64_t>> inputShapes;
+  std::vector<format::EntryKind> entries;
+};
+
+/// The labels of the first variant's batch, where the data is at hand.
+struct LabelHint {
+  std::vector<int64_t> shape;
+  bool isFloat = false;
+};
+
+struct CompileOptions {
+  /// The report describes the first entry of the first variant.
+  std::vector<Variant> variants;
+  /// "cpu" for this processor; "cpu:avx2" or "cpu:avx512" for any that has it.
+  std::string target = "cpu";
+  /// "auto", "fp32", "fp16" or "bf16".
+  std::string precision = "auto";
+  /// "cross-entropy", "mse", "bce", "output:NAME", "none", or "auto" to choose
+  /// from the graph and `labels`. The program's description has the choice.
+  std::string loss = "auto";
+  std::optional<int64_t> classAxis;
+  std::optional<LabelHint> labels;
+  /// "sgd", "adam", "adamw" or "adagrad".
+  std::string optimizer = "adamw";
+  /// If not empty, gets the IR after each stage.
+  std::filesystem::path dumpDirectory;
+  /// If not empty, a TOML file that overrides the plan.
+  std::filesystem::path policy;
+};
+
+/// An array of sample data, dense and row-major.
+struct Sample {
+  /// By NumPy's name, such as "float32".
+  std::string type;
+  std::vector<int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+struct OptimizeOptions {
+  /// "fp16" or "bf16".
+  std::string precision = "fp16";
+  /// One array for each input, by name and of its type; none to use no data.
+  std::map<std::string, Sample> calibration;
+  /// What messages call that data, such as the name of its file.
+  std::string calibrationName = "calibration data";
+  /// The error allowed on that data, as a share of each output's largest value.
+  double tolerance = 0.01;
+  /// As in `CompileOptions`.
+  std::filesystem::path dumpDirectory, policy;
+};
+
+/// What the compiler decided.
+struct Report {
+  struct Node {
+    std::string name, op, precision, basis, reason;
+    /// The modules around it, from the outermost, with slashes between.
+    std::string module = {};
+    /// The nodes whose results it reads, as indices into `nodes`.
+    std::vector<int64_t> inputs = {};
+    /// The largest finite magnitude that calibration saw in its results.
+    std::optional<double> largest = {};
+    /// The smallest above zero.
+    std::optional<double> smallest = {};
+    /// False if it is folded away or computes no floats.
+    bool hasFloats = true;
+  };
+  struct Weight {
+    std::string name;
+    int64_t elements = 0;
+    /// Why it is not trained; empty if it is.
+    std::string reason;
+  };
+  struct Casts {
+    /// One at every border of every half-precision op. The next three add up
+    /// to it.
+    int64_t naive = 0;
+    int64_t eliminated = 0, fused = 0, standalone = 0;
+    /// Conversions inside library calls that this processor only emulates.
+    int64_t emulated = 0;
+  };
+
+  struct Calibration {
+    struct Output {
+      std::string name;
+      /// As shares of the output's largest value, under the first plan and the
+      /// last. Infinite where the output was not finite.
+      double firstError = 0, error = 0;
+    };
+    double tolerance = 0;
+    /// How many plans were measured, and how many nodes that kept in FP32.
+    int64_t runs = 0, widened = 0;
+    std::vector<Output> outputs;
+  };
+
+  /// The name of the model's file.
+  std::string model;
+  /// "fp32", "fp16" or "bf16".
+  std::string precision;
+  /// Whether it describes a program and not a converted model. Only a program
+  /// has trained weights, launches and peak memory.
+  bool isCompiled = false;
+  std::vector<Node> nodes;
+  std::vector<Weight> trained, untrained;
+  /// Of the FLOPs in matrix products and convolutions.
+  double halfFlopShare = 0;
+  Casts casts;
+  /// Launches in one call.
+  int64_t generatedKernels = 0, libraryCalls = 0;
+  uint64_t peakBytes = 0;
+  /// Of a converted model: its floating-point weights and constants.
+  uint64_t weightBytesBefore = 0, weightBytesAfter = 0;
+  /// Absent if activations were assumed to fit.
+  std::optional<Calibration> calibration;
+  /// Notes are facts that call for no action, such as a raised opset.
+  std::vector<std::string> warnings, notes;
+
+  std::string toJson() const;
+  /// One page that needs no other file.
+  std::string toHtml() const;
+};
+
+struct Compilation {
+  Program program;
+  Report report;
+};
+
+Compilation compile(const Model &model, const CompileOptions &options);
+
+/// Writes `model` in mixed precision to `destination`.
+Report optimize(const Model &model, const OptimizeOptions &options,
+                const std::filesystem::path &destination);
+
+} // namespace demi
+
+#endif // DEMI_COMPILER_COMPILER_H

@@ -1,0 +1,258 @@
+//===- Describe.cpp - From planned IR to a program ------------------------===//
+
+#include "compiler/Describe.h"
+
+#include "dialects/demi/VariableTable.h"
+#include "passes/Entry.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+using format::Direction;
+
+static int64_t getInteger(Attribute attribute) {
+  return cast<IntegerAttr>(attribute).getInt();
+}
+
+static std::string getString(Attribute attribute) {
+  return attribute ? cast<StringAttr>(attribute).str() : "";
+}
+
+static format::ElementType describeType(Type type) {
+  using enum format::ElementType;
+  if (type.isF16() || type.isBF16())
+    return type.isF16() ? F16 : BF16;
+  // A pooling's choices are `i32`, of which only the size matters.
+  return type.isInteger(64) ? I64 : type.isInteger(1) ? Bool : F32;
+}
+
+static std::unique_ptr<format::BufferT>
+makeBuffer(format::Arena arena, Attribute offset, RankedTensorType type) {
+  auto buffer = std::make_unique<format::BufferT>();
+  buffer->arena = arena;
+  buffer->offset = getInteger(offset);
+  buffer->type = describeType(type.getElementType());
+  buffer->shape = type.getShape();
+  return buffer;
+}
+
+template <typename Op>
+static std::unique_ptr<format::WindowT> describeWindow(Op op) {
+  auto window = std::make_unique<format::WindowT>();
+  window->strides = op.getStrides();
+  window->dilations = op.getDilations();
+  window->pads_begin = op.getPadsBegin();
+  window->pads_end = op.getPadsEnd();
+  return window;
+}
+
+static format::OperationUnion describeOperation(Operation *op) {
+  format::OperationUnion operation;
+  auto convolution = [&](Direction direction) {
+    return [&operation, direction](auto conv) {
+      format::ConvolutionT described;
+      described.direction = direction;
+      described.window = describeWindow(conv);
+      described.groups = conv.getGroups();
+      operation.Set(std::move(described));
+    };
+  };
+  TypeSwitch<Operation *>(op)
+      .Case([&](FusionOp fusion) {
+        operation.Set(format::KernelT{{},
+                                      getString(op->getAttr(attr::kernel)),
+                                      stringifyEnum(fusion.getSchedule()).str(),
+                                      getInteger(op->getAttr(attr::tasks))});
+      })
+      .Case([&](MatMulOp product) {
+        operation.Set(format::MatMulT{
+            {}, product.getTransposeLhs(), product.getTransposeRhs()});
+      })
+      .Case<ConvOp>(convolution(Direction::Forward))
+      .Case<ConvInputGradOp>(convolution(Direction::InputGradient))
+      .Case<ConvWeightGradOp>(convolution(Direction::WeightGradient))
+      .Case<PoolOp, PoolGradOp>([&](auto pool) {
+        format::PoolT described;
+        described.direction =
+            isa<PoolOp>(op) ? Direction::Forward : Direction::InputGradient;
+        described.kind = static_cast<format::PoolKind>(pool.getKind());
+        described.kernel = pool.getKernel();
+        described.window = describeWindow(pool);
+        operation.Set(std::move(described));
+      })
+      .Case([&](ScatterAddOp scatter) {
+        operation.Set(
+            format::ScatterAddT{{}, static_cast<int64_t>(scatter.getAxis())});
+      });
+  return operation;
+}
+
+// The dialect lists these in the format's order.
+static_assert(llvm::to_underlying(format::PoolKind::MAX) ==
+              getMaxEnumValForPoolKind());
+static_assert(llvm::to_underlying(format::Role::MAX) == getMaxEnumValForRole());
+
+static std::vector<std::string> listSourceNodes(Operation *launch) {
+  llvm::SetVector<StringAttr> names;
+  launch->walk([&](Operation *op) {
+    if (SourceNode node = SourceNode::at(op->getLoc()))
+      names.insert(node.name);
+  });
+  std::vector<std::string> nodes;
+  llvm::append_range(nodes, llvm::map_range(names, getString));
+  return nodes;
+}
+
+namespace {
+class EntryDescriber {
+public:
+  EntryDescriber(func::FuncOp function, const VariableTable &variables)
+      : function(function), variables(variables) {}
+
+  std::unique_ptr<format::EntryT> describe();
+
+private:
+  /// An offset in the scratch arena, or a variable's symbol.
+  Attribute findHome(Value value) const;
+  std::unique_ptr<format::BufferT> bufferAt(Attribute home, Value value) const;
+  std::unique_ptr<format::BufferT> bufferOf(Value value) const {
+    return bufferAt(findHome(value), value);
+  }
+  std::unique_ptr<format::PortT> describePort(Value value,
+                                              DictionaryAttr attributes) const;
+  void addLaunch(Operation *op);
+  void addCopy(WriteOp write);
+
+  mutable func::FuncOp function;
+  const VariableTable &variables;
+  std::unique_ptr<format::EntryT> entry = std::make_unique<format::EntryT>();
+};
+} // namespace
+
+Attribute EntryDescriber::findHome(Value value) const {
+  value = stripReshapes(value);
+  if (auto input = dyn_cast<BlockArgument>(value))
+    return function.getArgAttr(input.getArgNumber(), attr::offset);
+  if (auto read = value.getDefiningOp<ReadOp>())
+    return read.getVariableAttr();
+  auto homes = value.getDefiningOp()->getAttrOfType<ArrayAttr>(attr::buffers);
+  return homes[cast<OpResult>(value).getResultNumber()];
+}
+
+std::unique_ptr<format::BufferT> EntryDescriber::bufferAt(Attribute home,
+                                                          Value value) const {
+  if (auto symbol = dyn_cast<FlatSymbolRefAttr>(home))
+    return makeBuffer(format::Arena::State,
+                      variables.lookup(symbol)->getAttr(attr::offset),
+                      typeOf(value));
+  return makeBuffer(format::Arena::Scratch, home, typeOf(value));
+}
+
+std::unique_ptr<format::PortT>
+EntryDescriber::describePort(Value value, DictionaryAttr attributes) const {
+  auto port = std::make_unique<format::PortT>();
+  port->name = getString(attributes.get(attr::name));
+  port->buffer = bufferOf(value);
+  port->declared_type = getString(attributes.get(attr::declaredType));
+  if (port->declared_type.empty() && elementTypeOf(value).isF32())
+    port->declared_type = "float32";
+  if (auto range = attributes.getAs<DenseI64ArrayAttr>(attr::range)) {
+    bool hasIgnored = range.size() > 2;
+    port->range = std::make_unique<format::ValueRangeT>(format::ValueRangeT{
+        {}, range[0], range[1], hasIgnored, hasIgnored ? range[2] : 0});
+  }
+  return port;
+}
+
+void EntryDescriber::addLaunch(Operation *op) {
+  auto &launch =
+      entry->launches.emplace_back(std::make_unique<format::LaunchT>());
+  launch->operation = describeOperation(op);
+  for (Value input : op->getOperands())
+    launch->inputs.push_back(bufferOf(input));
+  for (Value output : op->getResults())
+    launch->outputs.push_back(bufferOf(output));
+  launch->nodes = listSourceNodes(op);
+}
+
+void EntryDescriber::addCopy(WriteOp write) {
+  auto &launch =
+      entry->launches.emplace_back(std::make_unique<format::LaunchT>());
+  launch->operation.Set(format::CopyT());
+  launch->inputs.push_back(bufferOf(write.getValue()));
+  launch->outputs.push_back(
+      bufferAt(write.getVariableAttr(), write.getValue()));
+}
+
+std::unique_ptr<format::EntryT> EntryDescriber::describe() {
+  for (format::EntryKind kind : format::EnumValuesEntryKind())
+    if (getEntryKind(function).equals_insensitive(
+            format::EnumNameEntryKind(kind)))
+      entry->kind = kind;
+  for (BlockArgument input : function.getArguments())
+    entry->inputs.push_back(
+        describePort(input, function.getArgAttrDict(input.getArgNumber())));
+
+  for (Operation &op : function.front())
+    if (op.hasAttr(attr::buffers))
+      addLaunch(&op);
+  for (auto write : function.getOps<WriteOp>())
+    if (findHome(write.getValue()) != write.getVariableAttr())
+      addCopy(write);
+
+  for (auto [index, value] :
+       llvm::enumerate(getReturn(function).getOperands())) {
+    auto attributes = DictionaryAttr::get(function.getContext(),
+                                          function.getResultAttrs(index));
+    Attribute extent = attributes.get(attr::indexCheck);
+    if (!extent) {
+      entry->outputs.push_back(describePort(value, attributes));
+      continue;
+    }
+    auto &check = entry->index_checks.emplace_back(
+        std::make_unique<format::IndexCheckT>());
+    check->node = getString(attributes.get(attr::name));
+    check->extent = getInteger(extent);
+    check->buffer = bufferOf(value);
+  }
+  return std::move(entry);
+}
+
+uint64_t demi::appendData(Program &program, ArrayRef<char> bytes) {
+  uint64_t offset = llvm::alignTo(program.data.size(), 64);
+  program.data.resize(offset + bytes.size());
+  std::memcpy(program.data.data() + offset, bytes.data(), bytes.size());
+  return offset;
+}
+
+Program demi::describeProgram(ModuleOp module) {
+  Program program;
+  format::DescriptionT &description = program.description;
+  description.state_bytes = getInteger(module->getAttr(attr::stateBytes));
+  description.scratch_bytes = getInteger(module->getAttr(attr::scratchBytes));
+  // Pages that are never touched cost nothing, and growing would copy.
+  program.data.reserve(description.state_bytes + (16 << 20));
+
+  for (auto op : module.getOps<VariableOp>()) {
+    auto &variable = description.variables.emplace_back(
+        std::make_unique<format::VariableT>());
+    variable->name = op.getLabel();
+    variable->role = static_cast<format::Role>(op.getRole());
+    variable->buffer = makeBuffer(format::Arena::State,
+                                  op->getAttr(attr::offset), op.getType());
+    SmallVector<char> storage;
+    if (ElementsAttr initial = op.getInitialAttr())
+      variable->data_offset =
+          static_cast<int64_t>(appendData(program, getBytes(initial, storage)));
+  }
+  VariableTable variables(module);
+  for (auto function : module.getOps<func::FuncOp>())
+    if (!getEntryKind(function).empty())
+      description.entries.push_back(
+          EntryDescriber(function, variables).describe());
+  return program;
+}

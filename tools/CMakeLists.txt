@@ -1,0 +1,2 @@
+add_subdirectory(demi-opt)
+add_subdirectory(demi)
