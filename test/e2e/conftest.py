@@ -1,0 +1,60 @@
+"""Fixtures that run the built programs, each test in a folder of its own."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+BIN = Path(os.environ.get("DEMI_BIN", Path(__file__).parents[2] / "build" / "bin")).resolve()
+
+
+class Command:
+    """One of the programs. Arguments may be paths or numbers; `env` adds variables."""
+
+    def __init__(self, name, folder):
+        self.path = BIN / name
+        self.folder = folder
+
+    def run(self, *arguments, env=None, **options):
+        """Returns the finished process, whatever its status."""
+        return subprocess.run(
+            [self.path, *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=300,
+            check=False,
+            **options,
+        )
+
+    def __call__(self, *arguments, **options):
+        """Expects success, and returns the finished process."""
+        __tracebackhide__ = True
+        result = self.run(*arguments, **options)
+        assert result.returncode == 0, f"exit status {result.returncode}:\n{result.stderr}"
+        return result
+
+    def fails(self, *arguments, says=(), status=1, **options):
+        """Expects `status` and a message that holds each text in `says`; returns the message."""
+        __tracebackhide__ = True
+        result = self.run(*arguments, **options)
+        assert result.returncode == status, f"exit status {result.returncode}:\n{result.stderr}"
+        if status == 1:
+            assert "error: " in result.stderr
+        for text in [says] if isinstance(says, str) else says:
+            assert text in result.stderr
+        return result.stderr
+
+
+@pytest.fixture
+def demi(tmp_path):
+    return Command("demi", tmp_path)
+
+
+@pytest.fixture
+def demi_run(tmp_path):
+    return Command("demi-run", tmp_path)

@@ -1,0 +1,73 @@
+// RUN: demi-opt %s --split-input-file --demi-decompose --demi-fuse --demi-emit-cpu-kernels | FileCheck %s
+// RUN: demi-opt %s --split-input-file --demi-decompose --demi-fuse --demi-emit-cpu-kernels=lanes=8 | FileCheck %s --check-prefix=AVX2
+// The numbers are checked against the interpreter, in test/unit/compiler.
+
+// CHECK-LABEL: @what_is_left_takes_a_narrower_vector
+// CHECK:       math.exp {{.*}} vector<16xf32>
+// CHECK:       math.exp {{.*}} vector<11xf32>
+// AVX2-LABEL:  @what_is_left_takes_a_narrower_vector
+// AVX2:        math.exp {{.*}} vector<8xf32>
+// AVX2:        math.exp {{.*}} vector<3xf32>
+func.func @what_is_left_takes_a_narrower_vector(%x: tensor<43xf32>) -> tensor<43xf32> {
+  %0 = demi.unary exp %x : tensor<43xf32>
+  return %0 : tensor<43xf32>
+}
+
+// -----
+
+!t = tensor<256x256xf32>
+// CHECK-LABEL: @equal_kernels_share_their_code
+// CHECK:       demi.kernel = "map0", demi.tasks = 8
+// CHECK:       demi.kernel = "map0", demi.tasks = 8
+// CHECK:       demi.kernel = "map1"
+func.func @equal_kernels_share_their_code(%x: !t, %y: !t, %z: !t) -> (!t, !t, !t) {
+  %0 = demi.unary exp %x : !t
+  %1 = demi.unary exp %y : !t
+  %2 = demi.unary log %z : !t
+  return %0, %1, %2 : !t, !t, !t
+}
+
+// -----
+
+// CHECK-LABEL: @moving_whole_rows_needs_no_gather
+// CHECK-NOT:   llvm.intr.masked.gather
+// CHECK:       llvm.load {{.*}} vector<16xf32>
+// CHECK-NOT:   llvm.intr.masked.gather
+func.func @moving_whole_rows_needs_no_gather(%x: tensor<6x4x32xf32>) -> tensor<4x6x32xf32> {
+  %0 = demi.transpose %x [1, 0, 2] : tensor<6x4x32xf32> -> tensor<4x6x32xf32>
+  return %0 : tensor<4x6x32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @moving_the_last_axis_does
+// CHECK:       llvm.intr.masked.gather
+func.func @moving_the_last_axis_does(%x: tensor<32x32xf32>) -> tensor<32x32xf32> {
+  %0 = demi.transpose %x [1, 0] : tensor<32x32xf32> -> tensor<32x32xf32>
+  return %0 : tensor<32x32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_rows_powers_are_kept_between_stages
+// CHECK:       llvm.func @row0
+// CHECK:       llvm.alloca {{.*}} x f32
+// CHECK:       math.exp
+// CHECK-NOT:   math.exp
+// CHECK:       llvm.return
+func.func @a_rows_powers_are_kept_between_stages(%x: tensor<4x64xf32>) -> tensor<4x64xf32> {
+  %0 = demi.softmax %x : tensor<4x64xf32>
+  return %0 : tensor<4x64xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_scalar_is_loaded_outside_the_loop
+// CHECK:       llvm.load {{.*}} -> f32
+// CHECK:       scf.for
+// CHECK:       llvm.load {{.*}} -> vector<16xf32>
+func.func @a_scalar_is_loaded_outside_the_loop(%x: tensor<64xf32>, %s: tensor<1xf32>) -> tensor<64xf32> {
+  %0 = demi.broadcast %s : tensor<1xf32> -> tensor<64xf32>
+  %1 = demi.binary mul %x, %0 : tensor<64xf32>
+  return %1 : tensor<64xf32>
+}

@@ -1,0 +1,3 @@
+demi_add_library(DemiReference Array.cpp Composites.cpp Interpreter.cpp
+  LibraryCalls.cpp Primitives.cpp)
+target_link_libraries(DemiReference PUBLIC DemiDialect)

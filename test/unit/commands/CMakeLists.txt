@@ -1,0 +1,2 @@
+demi_add_unit_test(commands-test DataTest.cpp LoopTest.cpp)
+target_link_libraries(commands-test PRIVATE DemiTrain DemiTestPrograms)

@@ -1,0 +1,105 @@
+//===- KernelTest.cpp - Rewrites and kernels against the interpreter ------===//
+
+#include "test/unit/compiler/Cases.h"
+#include "test/unit/compiler/Outcome.h"
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <cstdlib>
+#include <set>
+
+using namespace demi::test;
+
+using Check = void (*)(Graph &, double tolerance);
+
+static void checkRewrites(Graph &graph, double tolerance) {
+  Outcome expected = interpret(graph);
+  for (const char *pass : {"func.func(demi-simplify)", "demi-decompose"}) {
+    CAPTURE(pass);
+    graph.transform(pass);
+    REQUIRE(findDifference(interpret(graph), expected, tolerance) == "");
+  }
+}
+
+static void checkKernels(Graph &graph, double tolerance) {
+  Outcome expected = interpret(graph);
+  for (const std::string &target : hostTargets()) {
+    CAPTURE(target);
+    CHECK(findDifference(compileAndRun(graph, target), expected, tolerance) ==
+          "");
+  }
+}
+
+static void checkCases(Check check) {
+  for (const Case &test : allCases())
+    DYNAMIC_SECTION(test.name) {
+      Graph forward, backward;
+      forward.finish(test.build(forward));
+      check(forward, test.tolerance);
+      if (!forward.parameters().empty()) {
+        INFO("with its backward pass");
+        backward.finishWithGradients(test.build(backward));
+        // The loss is a sum whose terms cancel.
+        check(backward, 10 * test.tolerance);
+      }
+    }
+}
+
+static void checkRandomGraphs(Check check, int count) {
+  if (const char *more = std::getenv("DEMI_RANDOM_GRAPHS"))
+    count = std::atoi(more);
+  for (int seed = 0; seed < count; ++seed)
+    DYNAMIC_SECTION("seed " << seed) {
+      Graph graph(seed);
+      graph.finish(buildRandomGraph(graph, 3 + seed % 12));
+      INFO(graph.text());
+      check(graph, 0);
+    }
+}
+
+TEST_CASE("The cases reach every op of the dialect") {
+  std::set<llvm::StringRef> reached;
+  auto note = [&](mlir::Operation *op) {
+    reached.insert(op->getName().getStringRef());
+  };
+  for (const Case &test : allCases()) {
+    Graph graph;
+    Tensors results = test.build(graph);
+    if (graph.parameters().empty())
+      graph.finish(results);
+    else
+      graph.finishWithGradients(results);
+    graph.module().walk(note);
+    graph.transform("demi-decompose,func.func(demi-fuse)");
+    graph.module().walk(note);
+  }
+  for (auto op :
+       Graph().getContext()->getRegisteredOperationsByDialect("demi")) {
+    CAPTURE(op.getStringRef().str());
+    CHECK(reached.contains(op.getStringRef()));
+  }
+}
+
+TEST_CASE("Rewrites keep the values of the cases") {
+  checkCases(checkRewrites);
+}
+
+TEST_CASE("Rewrites keep the values of random graphs") {
+  checkRandomGraphs(checkRewrites, 200);
+}
+
+TEST_CASE("Kernels compute the cases") { checkCases(checkKernels); }
+
+TEST_CASE("Kernels compute random graphs") {
+  checkRandomGraphs(checkKernels, 100);
+}
+
+TEST_CASE("Kernels give the same bits on any number of threads") {
+  using namespace demi::ir;
+  Graph graph;
+  Tensor x = graph.argument(graph.drawFloats({1201, 331}));
+  graph.finish({exp(x), sum(x, {0}), x / sum(x, {1}), sum(x * x, {0, 1})});
+  Outcome alone = compileAndRun(graph, "cpu", 1);
+  for (int threads : {2, 7})
+    CHECK(findDifference(compileAndRun(graph, "cpu", threads), alone) == "");
+}

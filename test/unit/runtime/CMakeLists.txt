@@ -1,0 +1,21 @@
+add_library(DemiTestKernels MODULE Kernels.cpp)
+
+add_library(DemiTestPrograms STATIC Programs.cpp)
+target_link_libraries(DemiTestPrograms PUBLIC DemiRuntime Catch2::Catch2)
+target_compile_definitions(DemiTestPrograms PRIVATE
+  DEMI_TEST_KERNELS="$<TARGET_FILE:DemiTestKernels>")
+target_compile_options(DemiTestPrograms PRIVATE $<$<CONFIG:Release>:-O1>)
+add_dependencies(DemiTestPrograms DemiTestKernels)
+
+demi_add_unit_test(runtime-test FormatTest.cpp OperatorTest.cpp RuntimeTest.cpp)
+target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
+target_link_libraries(runtime-test PRIVATE DemiTestPrograms)
+
+# Again as older processors, which take other paths.
+foreach(isa AVX2 AVX512_CORE)
+  add_test(NAME runtime-test-${isa} COMMAND runtime-test)
+  set_tests_properties(runtime-test-${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
+endforeach()
+
+demi_add_unit_test(allocation-test AllocationTest.cpp)
+target_link_libraries(allocation-test PRIVATE DemiTestPrograms)

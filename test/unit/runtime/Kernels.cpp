@@ -1,0 +1,18 @@
+//===- Kernels.cpp - Kernels for the programs of the tests ----------------===//
+
+#include <cstdint>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/// (x) -> y, with y += x / 2: a task done twice or not at all shows.
+extern "C" void addHalf(void *const *buffers, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i)
+    static_cast<float *>(buffers[1])[i] +=
+        static_cast<float *>(buffers[0])[i] / 2;
+}
+
+/// () -> the thread that did each task.
+extern "C" void recordThread(void *const *buffers, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i)
+    static_cast<int64_t *>(buffers[0])[i] = syscall(SYS_gettid);
+}
