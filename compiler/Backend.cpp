@@ -11,10 +11,11 @@
 using namespace mlir;
 using namespace demi;
 
-void demi::addBackendPasses(OpPassManager &passes) {
-  passes.addPass(createDecompose());
-  passes.addNestedPass<func::FuncOp>(createFuse());
-  passes.addPass(createPlanMemory());
+void demi::addBackendPasses(OpPassManager &passes, StringRef target) {
+  bool gpu = Target::parse(target).isGPU();
+  passes.addPass(createDecompose({gpu}));
+  passes.addNestedPass<func::FuncOp>(createFuse({gpu}));
+  passes.addPass(createPlanMemory({gpu}));
 }
 
 Program demi::emitProgram(ModuleOp module, StringRef targetName,

@@ -9,7 +9,7 @@
 namespace demi {
 
 /// Decomposes, fuses and plans memory.
-void addBackendPasses(mlir::OpPassManager &passes);
+void addBackendPasses(mlir::OpPassManager &passes, llvm::StringRef target);
 
 /// Generates code for a module that those passes have run on. The description
 /// says FP32 and no loss until the caller knows better. Throws `demi::Error`.

@@ -135,7 +135,7 @@ Compilation Pipeline::run() {
     passes.addPass(createAttachOptimizer(
         {.optimizer = options.optimizer, .dynamicScale = precision == "fp16"}));
     passes.addPass(createFuseCasts());
-    addBackendPasses(passes);
+    addBackendPasses(passes, options.target);
   });
   surveyWeights(*module, report);
   surveyLaunches(getFirstEntry(), target, report);

@@ -80,7 +80,8 @@ struct LabelHint {
 struct CompileOptions {
   /// The report describes the first entry of the first variant.
   std::vector<Variant> variants;
-  /// "cpu" for this processor; "cpu:avx2" or "cpu:avx512" for any that has it.
+  /// "cpu" for this processor; "cpu:avx2" or "cpu:avx512" for any that has it;
+  /// "cuda:sm_90" and the like for that GPU and later ones; "cuda" for sm_80.
   std::string target = "cpu";
   /// "auto", "fp32", "fp16" or "bf16".
   std::string precision = "auto";
@@ -95,6 +96,8 @@ struct CompileOptions {
   std::filesystem::path dumpDirectory;
   /// If not empty, a TOML file that overrides the plan.
   std::filesystem::path policy;
+  /// On CUDA: whether attention goes to cuDNN's fused kernels where they apply.
+  bool fusedAttention = true;
 };
 
 /// An array of sample data, dense and row-major.

@@ -17,6 +17,8 @@ public:
       : folder(std::move(folder)) {}
 
   void write(llvm::StringRef stage, mlir::ModuleOp module);
+  /// Writes a file of that very name.
+  void writeText(llvm::StringRef name, llvm::StringRef text);
   /// Runs `passes`, and writes the module after each.
   mlir::LogicalResult run(mlir::PassManager &passes, mlir::ModuleOp module);
 

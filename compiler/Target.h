@@ -20,6 +20,10 @@ struct Target {
   int64_t lanes = 0;
   /// Whether library calls multiply BF16 without widening it first.
   bool hasNativeBF16 = false;
+  /// 90 for sm_90, and 0 for a CPU.
+  int64_t architecture = 0;
+
+  bool isGPU() const { return architecture != 0; }
 };
 
 } // namespace demi

@@ -144,6 +144,9 @@ def Decompose : Demi_ModulePass<"demi-decompose"> {
   let description = [{
     A function that draws random numbers also advances `random_counter`.
   }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false",
+           "Cut reductions finely enough to fill a GPU">];
 }
 
 def Fuse : Demi_FunctionPass<"demi-fuse"> {
@@ -153,6 +156,9 @@ def Fuse : Demi_FunctionPass<"demi-fuse"> {
     model itself casts. A shared value is stored unless it is cheaper to compute
     again.
   }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false",
+           "Weigh arithmetic against memory traffic as on a GPU">];
 }
 
 def PlanMemory : Demi_ModulePass<"demi-plan-memory"> {
@@ -162,6 +168,9 @@ def PlanMemory : Demi_ModulePass<"demi-plan-memory"> {
     scratch arena where their lives do not overlap. A launch writes straight
     into a variable once nothing needs the old value.
   }];
+  let options = [
+    Option<"gpu", "gpu", "bool", "false",
+           "Align to 256 bytes, and keep launches that could overlap apart">];
 }
 
 def EmitCPUKernels : Demi_ModulePass<"demi-emit-cpu-kernels"> {
@@ -175,6 +184,18 @@ def EmitCPUKernels : Demi_ModulePass<"demi-emit-cpu-kernels"> {
   let dependentDialects = ["::mlir::LLVM::LLVMDialect",
       "::mlir::arith::ArithDialect", "::mlir::math::MathDialect",
       "::mlir::scf::SCFDialect", "::mlir::vector::VectorDialect"];
+}
+
+def EmitGPUKernels : Demi_ModulePass<"demi-emit-gpu-kernels"> {
+  let summary = "Write each distinct kernel as the work of one GPU thread";
+  let description = [{
+    The functions go into a nested `gpu.module`, `@kernels`. Each `fusion`,
+    pooling and scatter is told the name of its function, its number of blocks
+    and their threads.
+  }];
+  let options = [
+    Option<"architecture", "sm", "int64_t", "80",
+           "The compute capability, as in sm_80">];
 }
 
 #endif // DEMI_PASSES

@@ -61,11 +61,13 @@ inline constexpr StringLiteral offset = "demi.offset";
 /// that it is written straight into.
 inline constexpr StringLiteral buffers = "demi.buffers";
 
-// On a fusion, once it has code.
+// On a launch, once it has generated code.
 /// A string: the function of the nested module `kernels` that runs it.
 inline constexpr StringLiteral kernel = "demi.kernel";
-/// An integer: how many independent tasks that function has.
+/// An integer: how many independent tasks that function has; blocks on a GPU.
 inline constexpr StringLiteral tasks = "demi.tasks";
+/// An integer: the threads of each block.
+inline constexpr StringLiteral threads = "demi.threads";
 
 } // namespace attr
 

@@ -304,22 +304,31 @@ def Demi_MatMulOp : Demi_ProductOp<"matmul"> {
   let summary = "`[batch..., M, K] x [batch..., K, N]`, accumulated in FP32";
   let description = [{
     A transposed operand has its last two axes swapped. The operands share one
-    element type, and the result has that type or `f32`.
+    element type, and the result has that type or `f32`. A product with no batch
+    axes may add a `bias` of shape `[N]` and the result's type to each row.
   }];
   let arguments = (ins Demi_FloatTensor:$lhs, Demi_FloatTensor:$rhs,
-      UnitAttr:$transpose_lhs, UnitAttr:$transpose_rhs);
+      Optional<Demi_FloatTensor>:$bias, UnitAttr:$transpose_lhs,
+      UnitAttr:$transpose_rhs);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$lhs,
+      "::mlir::Value":$rhs, "bool":$transposeLhs, "bool":$transposeRhs), [{
+    build($_builder, $_state, type, lhs, rhs, /*bias=*/::mlir::Value(),
+          transposeLhs, transposeRhs);
+  }]>];
 }
 
 defvar Demi_Window = (ins DenseI64ArrayAttr:$strides,
     DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$pads_begin,
     DenseI64ArrayAttr:$pads_end);
-defvar Demi_ConvWindow = !con(Demi_Window, (ins I64Attr:$groups));
+defvar Demi_ConvWindow = !con(Demi_Window, (ins I64Attr:$groups,
+    UnitAttr:$channels_last_weight));
 
 def Demi_ConvOp : Demi_ProductOp<"conv"> {
   let summary = "Cross-correlation, channels last";
   let description = [{
     Activations are `[N, spatial..., C]`, with one to three spatial axes.
-    Weights keep ONNX's layout, `[O, C / groups, kernel...]`.
+    Weights keep ONNX's layout, `[O, C / groups, kernel...]`, or with
+    `channels_last_weight` are `[O, kernel..., C / groups]`.
   }];
   let arguments = !con((ins Demi_FloatTensor:$input, Demi_FloatTensor:$weight),
       Demi_ConvWindow);
@@ -335,6 +344,44 @@ def Demi_ConvWeightGradOp : Demi_ProductOp<"conv_weight_grad"> {
   let summary = "The gradient of the `conv` with these attributes, by weight";
   let arguments = !con((ins Demi_FloatTensor:$input, Demi_FloatTensor:$grad),
       Demi_ConvWindow);
+}
+
+class Demi_AttentionBase<string mnemonic>
+    : Demi_Op<mnemonic, [Pure, Demi_LibraryCall, AttrSizedOperandSegments]> {
+  dag shared = (ins Variadic<Demi_FloatTensor>:$heads,
+      Optional<Demi_FloatTensor>:$bias, Optional<Demi_IndexTensor>:$counter,
+      F32Attr:$scale, UnitAttr:$causal, F32Attr:$ratio, I64Attr:$stream);
+  string sharedFormat = "$heads (`bias` $bias^)? (`counter` $counter^)? ";
+  string typeFormat = " attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Demi_AttentionOp : Demi_AttentionBase<"attention"> {
+  let summary = "`dropout(softmax(scale * q k' + bias)) v` for each head";
+  let description = [{
+    `heads` are q `[B, S, H, D]` and k and v `[B, T, G, D]`, where G divides H,
+    or the three side by side as one tensor `[B, S, H + 2 G, D]`. The result is
+    `[B, S, H, D]`, and `bias` is `[B or 1, H or 1, S or 1, T]`; all have one
+    element type. If `causal`, query `i` sees the keys up to `i`. A row that is
+    all -inf gives zeros.
+
+    `statistics`, `[B, H, S, 1]`, is the logarithm of each softmax's
+    denominator, for `attention_grad`. There is a `counter` unless `ratio` is 0.
+    Ops with one counter and `stream` share a mask, which the library draws.
+  }];
+  let arguments = shared;
+  let results = (outs Demi_FloatTensor:$result,
+      Optional<StaticShapeTensorOf<[F32]>>:$statistics);
+  let assemblyFormat = sharedFormat # typeFormat;
+}
+
+def Demi_AttentionGradOp : Demi_AttentionBase<"attention_grad"> {
+  let summary = "The gradients, by `heads`, of the `attention` that gave `output`";
+  let arguments = !con(shared, (ins Demi_FloatTensor:$output,
+      StaticShapeTensorOf<[F32]>:$statistics, Demi_FloatTensor:$grad));
+  let results = (outs Variadic<Demi_FloatTensor>:$gradients);
+  let assemblyFormat =
+      sharedFormat # "`gave` $output `,` $statistics `by` $grad" # typeFormat;
 }
 
 def Demi_PoolOp : Demi_Op<"pool", [Pure, Demi_LibraryCall]> {

@@ -114,6 +114,8 @@ static void decomposeComposites(func::FuncOp function,
 
 namespace {
 struct Decompose : demi::impl::DecomposeBase<Decompose> {
+  using Base::Base;
+
   void runOnOperation() override {
     VariableTable variables(getOperation());
     for (auto function :

@@ -157,6 +157,8 @@ static void reorder(Block &body, SmallVector<Operation *> launches) {
 
 namespace {
 struct Fuse : demi::impl::FuseBase<Fuse> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     mergeReads(function);

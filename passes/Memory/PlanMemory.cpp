@@ -127,6 +127,8 @@ int64_t ScratchPlan::assign() {
 
 namespace {
 struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
+  using Base::Base;
+
   void runOnOperation() override {
     ModuleOp module = getOperation();
     VariableTable variables(module);

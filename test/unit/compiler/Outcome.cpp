@@ -58,7 +58,7 @@ std::vector<std::string> hostTargets() {
 static Program compile(const Graph &graph, StringRef target) {
   OwningOpRef<ModuleOp> copy = graph.module().clone();
   PassManager manager(graph.getContext());
-  addBackendPasses(manager);
+  addBackendPasses(manager, target);
   if (failed(manager.run(*copy)))
     throw std::runtime_error("the back end's passes failed");
   return emitProgram(*copy, target);
