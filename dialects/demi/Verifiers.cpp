@@ -223,6 +223,13 @@ LogicalResult MatMulOp::verify() {
   lhs.back() = rhs.back();
   if (failed(verifyShape(*this, "a result", getResult(), lhs)))
     return failure();
+  if (Value bias = getBias()) {
+    if (rank != 2 || elementTypeOf(bias) != getType().getElementType())
+      return emitOpError(
+          "expects a bias of its result's type, and then no batch axes");
+    if (failed(verifyShape(*this, "a bias", bias, lhs.back())))
+      return failure();
+  }
   return verifyProductTypes(*this);
 }
 
@@ -252,14 +259,17 @@ static LogicalResult verifyWindows(Op op, Value input, ArrayRef<int64_t> kernel,
 template <typename Op>
 static LogicalResult verifyConv(Op op, Value input, Value weight,
                                 Value output) {
-  ArrayRef<int64_t> filter = shapeOf(weight);
+  Shape filter(shapeOf(weight));
+  if (op.getChannelsLastWeight() && filter.size() >= 3)
+    std::rotate(filter.begin() + 1, filter.end() - 1, filter.end());
   auto groups = static_cast<int64_t>(op.getGroups());
   if (filter.size() < 3 || filter.size() != shapeOf(input).size() ||
       groups < 1 || filter[0] % groups != 0 ||
       filter[1] * groups != shapeOf(input).back())
     return op.emitOpError(
         "has a weight that does not fit its input's channels");
-  if (failed(verifyWindows(op, input, filter.drop_front(2), output, filter[0])))
+  if (failed(verifyWindows(op, input, ArrayRef(filter).drop_front(2), output,
+                           filter[0])))
     return failure();
   return verifyProductTypes(op);
 }
@@ -274,6 +284,78 @@ LogicalResult ConvInputGradOp::verify() {
 
 LogicalResult ConvWeightGradOp::verify() {
   return verifyConv(*this, getInput(), getResult(), getGrad());
+}
+
+/// Checks `heads` against `output`, which is `[B, S, H, D]`.
+static LogicalResult verifyHeads(Operation *op, ValueRange heads,
+                                 Value output) {
+  auto hasRank4 = [](Value value) { return shapeOf(value).size() == 4; };
+  if ((heads.size() != 1 && heads.size() != 3) ||
+      !llvm::all_of(heads, hasRank4) || !hasRank4(output))
+    return op->emitOpError(
+        "expects q, k and v, or the three as one, and an output, of rank 4");
+  Shape shape(shapeOf(output));
+  int64_t queryHeads = shape[2], groups = shapeOf(heads.back())[2];
+  if (heads.size() == 1) {
+    groups = (groups - queryHeads) / 2;
+    shape[2] = queryHeads + 2 * groups;
+  }
+  if (groups < 1 || queryHeads % groups != 0)
+    return op->emitOpError("expects the heads of k to divide those of q");
+  if (failed(verifyShape(op, heads.size() == 1 ? "heads" : "q", heads.front(),
+                         shape)))
+    return failure();
+  if (heads.size() == 1)
+    return success();
+  shape[1] = shapeOf(heads[1])[1];
+  shape[2] = groups;
+  return success(succeeded(verifyShape(op, "k", heads[1], shape)) &&
+                 succeeded(verifyShape(op, "v", heads[2], shape)));
+}
+
+template <typename Op>
+static LogicalResult verifyAttention(Op op, Value output) {
+  if (failed(verifyHeads(op, op.getHeads(), output)))
+    return failure();
+  Value bias = op.getBias();
+  auto differs = [&](Value value) {
+    return value && elementTypeOf(value) != elementTypeOf(output);
+  };
+  if (llvm::any_of(op.getHeads(), differs) || differs(bias))
+    return op.emitOpError("expects tensors of one element type");
+
+  ArrayRef<int64_t> shape = shapeOf(output);
+  Shape rows = {shape[0], shape[2], shape[1], 1};
+  if (op.getStatistics() &&
+      failed(verifyShape(op, "statistics", op.getStatistics(), rows)))
+    return failure();
+  if (bias) {
+    rows.back() = shapeOf(op.getHeads().back())[1];
+    for (auto [size, own] :
+         llvm::zip(MutableArrayRef(rows).drop_back(), shapeOf(bias)))
+      size = own == 1 ? 1 : size;
+    if (failed(verifyShape(op, "a bias", bias, rows)))
+      return failure();
+  }
+
+  float ratio = op.getRatio().convertToFloat();
+  if (!(ratio >= 0 && ratio < 1))
+    return op.emitOpError("expects a ratio in [0, 1)");
+  if (static_cast<bool>(op.getCounter()) != (ratio != 0))
+    return op.emitOpError("expects a counter with a ratio, and only then");
+  return ratio == 0 ? success()
+                    : verifyShape(op, "a counter", op.getCounter(), {});
+}
+
+LogicalResult AttentionOp::verify() {
+  return verifyAttention(*this, getResult());
+}
+
+LogicalResult AttentionGradOp::verify() {
+  if (getGrad().getType() != getOutput().getType() ||
+      !llvm::equal(getGradients().getTypes(), getHeads().getTypes()))
+    return emitOpError("expects each gradient to have its value's type");
+  return verifyAttention(*this, getOutput());
 }
 
 template <typename Op>
