@@ -1,0 +1,199 @@
+#!/usr/bin/env python3
+"""Checks demi's CUDA back end on this machine's GPU, and times it beside PyTorch.
+
+It needs CUDA 13, cuDNN 9, CMake and g++; the timings also need PyTorch, torchvision, Transformers
+and safetensors. The status is 0 if every check passed and every speed met its target.
+"""
+
+import argparse
+import os
+import re
+import signal
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from children import Children, Failure
+from correctness import Checks, find_runs
+from findings import Findings
+from host import BUNDLE, Host, library_environment, stand_in_environment
+from speed import Comparison
+
+STAGES = {
+    "build": "build the runtime, which the other stages of demi's do anyway",
+    "checks": "kernels and training runs, against a CPU's answers",
+    "sanitizer": "some of those under memcheck and racecheck",
+    "pytorch": "time PyTorch, eager and compiled",
+    "demi": "time demi, and compare its first steps with PyTorch's",
+    "profile": "write the time of each launch to profile.txt",
+}
+MODELS = ["bert", "gpt2", "resnet50"]
+# What is kept back for each timing, when the stages before it take long.
+RESERVED_SECONDS = {"pytorch": 8, "demi": 35}
+
+
+def names_among(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if unknown := set(text.split(",")) - set(choices):
+            raise argparse.ArgumentTypeError(f"{unknown.pop()!r} is not in {', '.join(choices)}")
+        return text.split(",")
+
+    return parse
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog="stages:\n" + "\n".join(f"  {name:<11}{text}" for name, text in STAGES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--only", type=names_among(STAGES), default=list(STAGES), metavar="STAGE,...")
+    add("--models", type=names_among(MODELS), default=MODELS, metavar="NAME,...", help="to time")
+    add("--precision", choices=["bf16", "fp16"], default="bf16", help="of the timed models")
+    add("--steps", type=int, default=40, help="timed steps, after a warm-up")
+    add("--match", type=re.compile, default="", metavar="REGEX", help="check only these programs")
+    add("--time-limit", type=float, default=560, metavar="SECONDS", help="for the whole run")
+    add("--out", type=Path, default="results", metavar="DIR", help="default: results")
+    add("--work", type=Path, metavar="DIR", help="keep the build and the weights there")
+    add("--demi-run", type=Path, metavar="PATH", help="use this one, and build nothing")
+    add("--check-kernels", type=Path, metavar="PATH", help="default: beside demi-run")
+    add("--stand-ins", type=Path, metavar="DIR", help="rehearse with these libraries and no GPU")
+    options = parser.parse_args()
+    if (BUNDLE / "REHEARSAL").exists() != bool(options.stand_ins):
+        parser.error("--stand-ins and a bundle that was made with --rehearsal go together")
+    if options.steps < 1:
+        parser.error("--steps must be at least 1")
+    return options
+
+
+def unpack_kernels(work: Path) -> list[Path]:
+    with tarfile.open(BUNDLE / "kernels.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(work / "kernels")
+        return sorted(work / "kernels" / n for n in archive.getnames() if n.endswith(".demi"))
+
+
+def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> None:
+    kernels, runs = (
+        [path for path in paths if options.match.search(path.stem)]
+        for paths in (unpack_kernels(host.work), find_runs())
+    )
+    if not kernels and not runs:
+        raise Failure(f"no program matches {options.match.pattern!r}")
+    checks = Checks(host, findings, kernels, runs)
+    processes = min(10, len(os.sched_getaffinity(0)))
+    jobs = checks.check_jobs((processes + 1) // 2) if "checks" in options.only else []
+    if "sanitizer" in options.only and host.is_rehearsal:
+        findings.remarks.append("compute-sanitizer did not run, since it needs a GPU")
+    elif "sanitizer" in options.only:
+        jobs += checks.sanitizer_jobs()
+    with ThreadPoolExecutor(processes) as pool:
+        try:
+            for job in [pool.submit(job) for job in jobs]:
+                job.result()
+        except KeyboardInterrupt:
+            host.children.end_all()
+            raise
+
+
+def run_stages(options: argparse.Namespace, host: Host, findings: Findings) -> None:
+    stages = set(options.only)
+
+    def announce(text: str) -> None:
+        print(f"[{time.monotonic() - findings.began:3.0f} s] {text}", flush=True)
+
+    def describe_gpu() -> str:
+        findings.machine = "No GPU was found"
+        findings.machine = f"{host.describe_gpu()}; timed in {options.precision}"
+        return ""
+
+    if not host.is_rehearsal and stages != {"build"}:
+        findings.attempt("set-up", "nvidia-smi", describe_gpu)
+    elif not host.is_rehearsal:
+        findings.machine = "Nothing ran on a GPU"
+
+    # Everything that is not timed runs at once.
+    deadline = host.children.deadline
+    reserve = len(options.models) * sum(RESERVED_SECONDS.get(stage, 0) for stage in stages)
+    host.children.deadline -= min(reserve, options.time_limit / 3)
+    comparisons = [
+        Comparison(host, findings, model, options.precision, options.steps)
+        for model in options.models
+    ]
+    needs_weights = bool(stages & {"demi", "profile"})
+    for comparison in comparisons:
+        has_program = comparison.file(".demi").exists()
+        if "pytorch" in stages:
+            comparison.start("compiled", False)
+            comparison.start("eager", needs_weights and has_program)
+        elif needs_weights and has_program:
+            comparison.start("none", True)
+        if needs_weights and not has_program:
+            findings.add("demi", comparison.file("").name, False, "the bundle has no such program")
+
+    has_runtime = bool(options.demi_run)
+    if not has_runtime and stages != {"pytorch"}:
+        announce("Building the runtime")
+        has_runtime = findings.attempt("set-up", "build", host.build)
+    if has_runtime and stages & {"checks", "sanitizer"}:
+        announce("Checking")
+        try:
+            run_checks(options, host, findings)
+        except (Failure, OSError) as failure:
+            findings.add("set-up", "checks", False, str(failure))
+    for comparison in comparisons:
+        for mode in list(comparison.workers):
+            announce(f"Waiting for PyTorch: {comparison.model}, {mode}")
+            ready = partial(comparison.await_readiness, mode)
+            findings.attempt("set-up", f"PyTorch for {comparison.model}, {mode}", ready)
+
+    # The machine is quiet from here on. PyTorch goes first, which frees its memory.
+    host.children.deadline = deadline
+    for comparison in comparisons:
+        for mode in list(comparison.workers):
+            name = f"{comparison.model}, {mode}"
+            announce(f"Timing PyTorch: {name}")
+            findings.attempt("pytorch", name, partial(comparison.time_pytorch, mode))
+    for stage, action in ("demi", Comparison.time_demi), ("profile", Comparison.profile):
+        for comparison in comparisons:
+            if stage in stages and has_runtime and comparison.file(".demi").exists():
+                announce(f"Stage {stage}: {comparison.model}")
+                findings.attempt(stage, comparison.model, partial(action, comparison))
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / "profile.txt").unlink(missing_ok=True)
+    children = Children(options.out / "log.txt", time.monotonic() + options.time_limit)
+    findings = Findings(options.out, children.write, bool(options.stand_ins))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        work = (options.work or Path(folder)).resolve()
+        work.mkdir(parents=True, exist_ok=True)
+        demi_run = (options.demi_run or work / "build/bin/demi-run").resolve()
+        check_kernels = (options.check_kernels or demi_run.with_name("check-kernels")).resolve()
+        environment = library_environment()
+        if options.stand_ins:
+            environment = stand_in_environment(options.stand_ins.resolve(), BUNDLE / "dumps")
+        children.write(f"demi's environment: {environment}")
+        host = Host(children, work, demi_run, check_kernels, environment, findings.is_rehearsal)
+        try:
+            run_stages(options, host, findings)
+        except (Failure, KeyboardInterrupt) as reason:
+            findings.add("set-up", "the run", False, str(reason) or "it was interrupted")
+        finally:
+            children.end_all()
+            findings.save()
+            print(findings.summary(), flush=True)
+    return 1 if findings.failures() or findings.missed_targets() else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
