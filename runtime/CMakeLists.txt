@@ -1,5 +1,5 @@
 # The runtime is part of demi, and also a project of its own for machines that only run programs.
-# It requires nothing but headers (FlatBuffers and xxHash) and FlatBuffers' schema compiler.
+# It requires nothing but headers, and FlatBuffers' schema compiler or that compiler's output.
 cmake_minimum_required(VERSION 3.25)
 
 if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
@@ -18,9 +18,26 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 endif()
 
+# demi_require_headers(<target> <header> <find_package arguments>...): a header-only library, from
+# its CMake package or else from a plain folder of headers.
+function(demi_require_headers target header package)
+  if(NOT TARGET ${target})
+    find_package(${package} ${ARGN} QUIET CONFIG)
+  endif()
+  if(NOT TARGET ${target})
+    string(TOUPPER DEMI_${package}_INCLUDE_DIR folder)
+    find_path(${folder} ${header} REQUIRED)
+    add_library(${target} INTERFACE IMPORTED)
+    target_include_directories(${target} INTERFACE ${${folder}})
+  endif()
+endfunction()
+
+demi_require_headers(nlohmann_json::nlohmann_json nlohmann/json.hpp nlohmann_json 3)
+
 add_subdirectory(format)
 add_subdirectory(core)
 add_subdirectory(cpu)
+add_subdirectory(cuda)
 add_subdirectory(data)
 add_subdirectory(train)
 add_subdirectory(cli)

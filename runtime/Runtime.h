@@ -22,6 +22,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,10 +32,33 @@ namespace demi {
 
 struct RuntimeOptions {
   /// 0 for `OMP_NUM_THREADS` or, without it, one per core that the process may
-  /// use.
+  /// use. With a GPU they only assemble batches, and 0 is at most 8.
   int threads = 0;
   /// What errors call the program: usually its file.
   std::string name = "program";
+  /// The GPU for a CUDA program, from 0.
+  int device = 0;
+  /// Whether to time a few algorithms for each of a GPU's library calls, rather
+  /// than take the library's first suggestion.
+  bool autotune = true;
+};
+
+/// The target that suits a GPU best, such as "cuda:sm_90". If there is no such
+/// GPU or no driver for it, the error says what is needed.
+std::string findGpuTarget(int device);
+
+/// The GPU that a program runs on.
+struct DeviceUse {
+  /// As in "GPU 0 (NVIDIA H100, sm_90)".
+  std::string name;
+  /// What the runtime has allocated so far, without the libraries' own memory.
+  size_t bytes;
+};
+
+/// A call that has been submitted.
+struct Ticket {
+  const format::EntryT *entry = nullptr;
+  int64_t number = 0;
 };
 
 /// A call met an index outside the axis that it selects from.
@@ -61,6 +85,8 @@ public:
   /// Entries, ports and variables passed to this class must come from here.
   const format::DescriptionT &description() const;
   int threads() const;
+  /// Absent on the CPU.
+  std::optional<DeviceUse> deviceUse() const;
 
   /// The entries of one kind: one for each set of input shapes.
   std::vector<const format::EntryT *> entries(format::EntryKind kind) const;
@@ -75,6 +101,9 @@ public:
   /// The memory of a port or a variable, at a fixed address. Entries share the
   /// memory of their ports: fill the inputs just before a call, and read its
   /// outputs before filling or calling another entry.
+  ///
+  /// With a GPU this is a mirror. All that has been viewed is copied to the GPU
+  /// before each later call and back after it, until `releaseViews`.
   std::span<std::byte> bytes(const format::BufferT &buffer);
   std::span<std::byte> bytes(const format::PortT &port) {
     return bytes(*port.buffer);
@@ -88,6 +117,9 @@ public:
     std::span<std::byte> memory = bytes(tensor);
     return {reinterpret_cast<T *>(memory.data()), memory.size() / sizeof(T)};
   }
+  /// Promises that no memory from `bytes` or `view` is used until it is asked
+  /// for again. What has been written to it is kept.
+  void releaseViews();
   /// An `F32` scalar output of the last call, such as "loss".
   float scalarOutput(const format::EntryT &entry, std::string_view name);
 
@@ -108,6 +140,20 @@ public:
   void warmUp(const format::EntryT &entry);
   /// Runs the entry to its end. Throws `IndexError` if it met a bad index.
   void call(const format::EntryT &entry);
+
+  /// The functions below let the host prepare a call while a GPU runs the one
+  /// before. A ticket lasts until this many later calls have been staged: 2
+  /// with a GPU, and 1 on the CPU, where `submit` does all the work.
+  int queueDepth() const;
+  /// Where to put an input of the next `submit`, which needs all of them.
+  std::span<std::byte> stagedInput(const format::EntryT &entry, size_t input);
+  /// Queues a call. Memory from `bytes` must be left alone until the last
+  /// ticket has been waited for.
+  Ticket submit(const format::EntryT &entry);
+  /// Returns when the call has ended. Throws `IndexError` as `call` does.
+  void wait(Ticket ticket);
+  /// An `F32` scalar output of that call, which it waits for.
+  float scalarOutput(Ticket ticket, std::string_view name);
 
 private:
   struct Impl;

@@ -1,5 +1,5 @@
-find_package(CLI11 2.6 REQUIRED CONFIG)
-find_package(indicators 2 REQUIRED CONFIG)
+demi_require_headers(CLI11::CLI11 CLI/CLI.hpp CLI11 2.6)
+demi_require_headers(indicators::indicators indicators/progress_bar.hpp indicators 2)
 
 # All of the `demi` command that needs no compiler.
 add_library(DemiCommands STATIC

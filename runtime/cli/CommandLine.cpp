@@ -156,6 +156,7 @@ private:
 
   void addInput();
   void addData(const std::string &help);
+  void addWeights();
   void addStep(bool withTraining);
   void addPlan();
   void addLoop();
@@ -184,17 +185,31 @@ void Subcommand::addData(const std::string &help) {
       ->required();
 }
 
+void Subcommand::addWeights() {
+  addPath("--weights", "FILE.safetensors",
+          "Weights and running statistics to start from, by name, as 'train "
+          "-o' writes them",
+          request.weights);
+}
+
 void Subcommand::addStep(bool withTraining) {
   StepFlags &step = request.step;
   group = hasCompiler ? "THE STEP" : "THE STEP (checked against the program)";
   addChoice("--target",
             "cpu (the default) is this processor; cpu:avx2 and cpu:avx512 are "
-            "any that has those instructions",
+            "any that has those instructions. cuda is this machine's GPU, and "
+            "cuda:sm_NN any of that architecture or later",
             step.target,
             {"cpu", "cpu:avx2", "cpu:avx512", "cuda", "cuda:sm_NN"});
   addChoice("--precision",
-            "auto (the default) is bf16 where the processor has it, else fp32",
+            "auto (the default) is fp16 on cuda; on cpu it is bf16 where the "
+            "processor has it, else fp32",
             step.precision, {"auto", "fp32", "fp16", "bf16"});
+  if (hasCompiler)
+    addFlag("--no-fused-attention",
+            "On cuda, computes attention with products and generated kernels "
+            "instead of cuDNN",
+            step.fusedAttention, false);
   if (!withTraining)
     return;
   addChoice("--loss",
@@ -283,6 +298,12 @@ void Subcommand::addMachine() {
                        request.training.seed, 0, UINT64_MAX);
   addInteger<int>("--threads", "(default: OMP_NUM_THREADS, or one per core)",
                   request.threads, 1, maxThreads);
+  addInteger<int>("--device", "The GPU for a cuda program (default 0)",
+                  request.device, 0, maxSize);
+  addFlag("--no-autotune",
+          "On a GPU, takes each library's first algorithm instead of timing "
+          "several",
+          request.autotune, false);
 }
 
 void Subcommand::setExamples(const std::vector<std::string> &examples) {
@@ -336,6 +357,7 @@ void Subcommand::defineTrain() {
   addInput();
   addData(
       "an array for each input and 'labels'. The first axis counts samples");
+  addWeights();
   addPath("-o,--output", "FILE",
           hasCompiler
               ? "The trained model (.onnx) or its weights (.safetensors)"
@@ -361,6 +383,7 @@ void Subcommand::defineTrain() {
 void Subcommand::defineRun() {
   addInput();
   addData("an array for each input, which is fed whole");
+  addWeights();
   addPath("-o,--output", "FILE", "The outputs, as .npz or .safetensors",
           request.output)
       ->required();

@@ -30,6 +30,7 @@ struct StepFlags {
   /// No two have one name.
   std::vector<DimensionBinding> dimensions;
   std::filesystem::path policy, report, dump;
+  bool fusedAttention = true;
 };
 
 struct Request {
@@ -38,10 +39,12 @@ struct Request {
   Command command = Command::Inspect;
   /// A model or a program.
   std::filesystem::path input;
-  std::filesystem::path output, data, evalData, log, source;
+  std::filesystem::path output, data, evalData, log, source, weights;
   StepFlags step;
   TrainOptions training;
   int threads = 0;
+  std::optional<int> device;
+  bool autotune = true;
   /// `run --eval`.
   bool predict = false;
   /// `optimize --tolerance`.

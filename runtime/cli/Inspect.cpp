@@ -25,7 +25,7 @@ static void printTarget(const format::DescriptionT &description,
   std::string needed, missing;
   for (const std::string &feature : description.features) {
     needed += " " + escaped(feature);
-    if (!hostHasFeature(feature))
+    if (description.target == "cpu" && !hostHasFeature(feature))
       missing += " " + escaped(feature);
   }
   printField(stream, "target") << escaped(description.target) << "\n";

@@ -7,6 +7,7 @@
 #include "runtime/cli/RunCommand.h"
 #include "runtime/cli/TrainCommand.h"
 #include "runtime/format/Text.h"
+#include "runtime/train/Weights.h"
 
 #include <algorithm>
 #include <iostream>
@@ -40,7 +41,9 @@ static void checkFlags(const Request &request,
                   "\nnote: compile it again, or leave " + flag + " out");
   };
   std::string target = description.target;
-  if (step.target.starts_with(target + ":"))
+  if (target == "cuda" && step.target.starts_with("cuda:"))
+    target += ":" + description.features.front();
+  else if (step.target.starts_with(target + ":"))
     target += std::ranges::count(description.features, "avx512f") ? ":avx512"
                                                                   : ":avx2";
   check("--target", step.target, target);
@@ -50,21 +53,40 @@ static void checkFlags(const Request &request,
     check("--optimizer", step.optimizer, description.optimizer);
 }
 
+Runtime startRuntime(const Request &request, Program program) {
+  if (request.device && program.description.target != "cuda")
+    throw UsageError("--device chooses a GPU, but the program is for the CPU\n"
+                     "note: compile it with --target cuda");
+  std::optional<DataFile> weights;
+  if (!request.weights.empty())
+    weights.emplace(request.weights);
+  Runtime runtime(std::move(program), {.threads = request.threads,
+                                       .name = request.input.string(),
+                                       .device = request.device.value_or(0),
+                                       .autotune = request.autotune});
+  if (weights)
+    if (std::vector<std::string> kept = loadWeights(runtime, *weights);
+        !kept.empty())
+      std::cerr << "note: " << escaped(request.weights.string()) << " lacks "
+                << formatNames(kept) << "; the program's own values stay\n";
+  return runtime;
+}
+
 Runtime loadProgram(const Request &request) {
   const StepFlags &step = request.step;
   for (auto [flag, isGiven] : {std::pair("--dim", !step.dimensions.empty()),
                                {"--class-axis", step.classAxis.has_value()},
                                {"--policy", !step.policy.empty()},
                                {"--report", !step.report.empty()},
-                               {"--dump", !step.dump.empty()}})
+                               {"--dump", !step.dump.empty()},
+                               {"--no-fused-attention", !step.fusedAttention}})
     if (isGiven)
       throw UsageError(std::string(flag) + " is for the compiler, but " +
                        quoted(request.input.string()) +
                        " is compiled already\nnote: give it to 'demi compile'");
   Program program = readRequestedProgram(request);
   checkFlags(request, program.description);
-  return Runtime(std::move(program),
-                 {.threads = request.threads, .name = request.input.string()});
+  return startRuntime(request, std::move(program));
 }
 
 static void train(const Request &request) {

@@ -10,6 +10,9 @@ namespace demi {
 /// Whether a file is meant as a program, though it may be damaged.
 bool namesProgram(const std::filesystem::path &path);
 
+/// Puts a program on the request's device, with the request's `--weights`.
+Runtime startRuntime(const Request &request, Program program);
+
 /// Loads the request's program, and refuses flags that contradict it.
 Runtime loadProgram(const Request &request);
 

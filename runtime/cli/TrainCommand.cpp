@@ -9,6 +9,7 @@
 #include "runtime/data/Safetensors.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/StepLog.h"
+#include "runtime/train/Weights.h"
 
 #include <array>
 #include <cmath>
@@ -125,8 +126,12 @@ void TrainCommand::train() {
   std::ostream &console = consoleFor(request);
   console << "Training on " << formatCount(plan.samples, "sample")
           << " in batches of " << plan.sizes().front() << ": "
-          << formatCount(plan.steps, "step") << ", "
-          << formatCount(runtime.threads(), "thread") << std::endl;
+          << formatCount(plan.steps, "step") << ", ";
+  if (std::optional<DeviceUse> device = runtime.deviceUse())
+    console << "on " << device->name << " with " << formatBytes(device->bytes)
+            << " of its memory" << std::endl;
+  else
+    console << formatCount(runtime.threads(), "thread") << std::endl;
 
   std::optional<StepLog> log;
   if (!request.log.empty())
@@ -138,10 +143,14 @@ void TrainCommand::train() {
   int64_t epochs = (plan.steps - 1) / plan.stepsPerEpoch + 1;
   int64_t epochsPerLine = evaluator ? 1 : (epochs - 1) / maxLines + 1;
 
+  runtime.releaseViews();
   Tally run, epoch;
   StepResult result;
   for (Clock::time_point start = Clock::now(); !trainer.isDone();) {
-    result = trainer.step();
+    // Evaluation must see the weights as its epoch leaves them.
+    int64_t epochEnd =
+        (result.step / plan.stepsPerEpoch + 1) * plan.stepsPerEpoch;
+    result = trainer.step(/*runAheadTo=*/evaluator ? epochEnd : plan.steps);
     Clock::time_point end = Clock::now();
     double seconds =
         std::chrono::duration<double>(end - std::exchange(start, end)).count();
@@ -184,11 +193,9 @@ void TrainCommand::train() {
 }
 
 void saveSafetensors(Runtime &runtime, const std::filesystem::path &path) {
-  using format::Role;
   std::vector<Array> arrays;
   for (const auto &variable : runtime.description().variables)
-    if (variable->role == Role::Parameter || variable->role == Role::Frozen ||
-        variable->role == Role::Statistic)
+    if (isWeight(variable->role))
       arrays.push_back(arrayOver(variable->name, *variable->buffer,
                                  runtime.bytes(*variable)));
   writeSafetensors(arrays, path);

@@ -3,7 +3,7 @@
 #ifndef DEMI_RUNTIME_CORE_BACKEND_H
 #define DEMI_RUNTIME_CORE_BACKEND_H
 
-#include "runtime/format/Program.h"
+#include "runtime/Runtime.h"
 
 #include <cstddef>
 #include <memory>
@@ -24,10 +24,29 @@ class Backend {
 public:
   virtual ~Backend() = default;
   virtual int threads() const = 0;
+  virtual std::optional<DeviceUse> deviceUse() const { return std::nullopt; }
   /// Where the host reads and writes a buffer. Arenas start as zeros.
   virtual std::byte *address(const format::BufferT &buffer) = 0;
+  virtual void releaseViews() {}
   virtual std::unique_ptr<Executable>
   instantiate(const format::EntryT &entry) = 0;
+
+  /// Submitted calls take turns in this many slots, each with its own inputs
+  /// and scalars. By default there is one, which is the arenas themselves.
+  virtual int queueDepth() const { return 1; }
+  virtual std::byte *stagedInput(int slot, const format::EntryT &entry,
+                                 size_t input) {
+    return address(*entry.inputs[input]->buffer);
+  }
+  virtual void submit(int slot, const format::EntryT &entry,
+                      Executable &executable) {
+    executable.run();
+  }
+  virtual void wait(int slot) {}
+  /// An `F32` scalar output or an index check, after `wait`.
+  virtual float scalar(int slot, const format::BufferT &buffer) {
+    return *reinterpret_cast<float *>(address(buffer));
+  }
 };
 
 } // namespace demi

@@ -55,6 +55,8 @@ static std::string kindOf(const OperationUnion &operation) {
     return "conv" + suffix(op->direction);
   if (const PoolT *op = operation.AsPool())
     return "pool" + suffix(op->direction);
+  if (const AttentionT *op = operation.AsAttention())
+    return "attn" + suffix(op->direction);
   return operation.AsScatterAdd() ? "scatter" : "copy";
 }
 
@@ -68,8 +70,8 @@ bool Profile::isRequested() {
 }
 
 Profile::Profile(const EntryT &entry,
-                 const std::vector<std::string> &implementations)
-    : title(EnumNameEntryKind(entry.kind)) {
+                 const std::vector<std::string> &implementations, int decimals)
+    : title(EnumNameEntryKind(entry.kind)), decimals(decimals) {
   title += list(entry.inputs, [](const std::unique_ptr<PortT> &port) {
     return escaped(port->name) + formatShape(port->buffer->shape);
   });
@@ -91,6 +93,15 @@ void Profile::record(size_t launch, std::chrono::duration<double> time) {
   row.leastSeconds = std::min(row.leastSeconds, time.count());
 }
 
+void Profile::discount(std::chrono::duration<double> overhead) {
+  for (Row &row : rows) {
+    // The overhead is a mean, and no launch takes no time.
+    double seconds = std::min(overhead.count(), 0.9 * row.leastSeconds);
+    row.leastSeconds -= seconds;
+    row.totalSeconds -= seconds * row.calls;
+  }
+}
+
 std::string Profile::table() const {
   if (rows.empty() || rows.back().calls == 0)
     return "";
@@ -100,8 +111,9 @@ std::string Profile::table() const {
   auto print = [&](const Row &row) {
     std::array<char, 128> numbers = {};
     std::snprintf(
-        numbers.data(), numbers.size(), "%9.3f %9.3f %8.1f %-7s %-9s ",
-        1e3 * row.totalSeconds / calls, 1e3 * row.leastSeconds,
+        numbers.data(), numbers.size(), "%9.*f %9.*f %8.1f %-7s %-9s ",
+        decimals, 1e3 * row.totalSeconds / calls, decimals,
+        1e3 * row.leastSeconds,
         1e-9 * (row.flops > 0 ? row.flops : row.bytes) / row.leastSeconds,
         row.flops > 0 ? "GFLOP/s" : "GB/s", row.kind.c_str());
     text += numbers.data() + row.details + "\n";

@@ -21,11 +21,14 @@ public:
   /// Whether the environment variable `DEMI_PROFILE` asks for profiles.
   static bool isRequested();
 
-  /// `implementations` names the code that does each launch.
+  /// `implementations` names the code that does each launch. Milliseconds are
+  /// printed with `decimals` places.
   Profile(const format::EntryT &entry,
-          const std::vector<std::string> &implementations);
+          const std::vector<std::string> &implementations, int decimals = 3);
 
   void record(size_t launch, std::chrono::duration<double> time);
+  /// Takes what measuring cost off each time recorded so far.
+  void discount(std::chrono::duration<double> overhead);
   /// A line for each launch, then totals by kind. Empty if nothing has run.
   std::string table() const;
 
@@ -39,6 +42,7 @@ private:
   };
 
   std::string title;
+  int decimals;
   std::vector<Row> rows;
 };
 

@@ -8,7 +8,18 @@ using namespace demi::format;
 
 namespace demi {
 
+static double countFlops(const AttentionT &op, const LaunchT &launch) {
+  bool isForward = op.direction == Direction::Forward;
+  const BufferT &y = isForward ? *launch.outputs[0] : *launch.inputs.back();
+  int64_t keys = launch.inputs[op.packed ? 0 : 1]->shape[1];
+  // The gradient computes the scores again, and has four products of its own.
+  int products = isForward ? 2 : 5;
+  return (op.causal ? 1.0 : 2.0) * products * keys * elementCount(y.shape);
+}
+
 double countFlops(const LaunchT &launch) {
+  if (const AttentionT *op = launch.operation.AsAttention())
+    return countFlops(*op, launch);
   if (const MatMulT *op = launch.operation.AsMatMul()) {
     int64_t depth = launch.inputs[0]->shape.rbegin()[op->transpose_lhs ? 1 : 0];
     return 2.0 * depth * elementCount(launch.outputs[0]->shape);

@@ -7,7 +7,8 @@
 
 namespace demi {
 
-/// Of a product or a convolution; 0 for the rest, which memory bounds.
+/// Of a product, a convolution or attention; 0 for the rest, which memory
+/// bounds.
 double countFlops(const format::LaunchT &launch);
 
 /// Of all its buffers.

@@ -2,6 +2,7 @@
 
 #include "runtime/cpu/CpuBackend.h"
 
+#include "runtime/core/Launches.h"
 #include "runtime/core/Profile.h"
 #include "runtime/core/Work.h"
 #include "runtime/cpu/KernelLibrary.h"
@@ -100,21 +101,6 @@ private:
 
 } // namespace
 
-/// The same for launches that differ only in where their buffers lie.
-static std::string operatorKey(LaunchT launch) {
-  launch.nodes.clear();
-  for (auto *buffers : {&launch.inputs, &launch.outputs}) {
-    for (auto &buffer : *buffers) {
-      buffer->arena = {};
-      buffer->offset = 0;
-    }
-  }
-  flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(Launch::Pack(builder, &launch));
-  return {reinterpret_cast<char *>(builder.GetBufferPointer()),
-          builder.GetSize()};
-}
-
 std::unique_ptr<Operator>
 CpuBackend::createOperator(const LaunchT &launch) const {
   const OperationUnion &operation = launch.operation;
@@ -144,16 +130,8 @@ std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
   size_t workspaceBytes = 0;
   for (const auto &launch : entry.launches) {
     std::unique_ptr<Operator> &op = operators[operatorKey(*launch)];
-    try {
-      if (!op)
-        op = createOperator(*launch);
-    } catch (const std::exception &error) {
-      throw Error("cannot run " + describe(*launch) +
-                  (launch->nodes.empty()
-                       ? ""
-                       : " for node " + quoted(launch->nodes.front())) +
-                  ": " + error.what());
-    }
+    if (!op)
+      blaming(*launch, [&] { op = createOperator(*launch); });
     workspaceBytes = std::max(workspaceBytes, op->workspaceBytes());
 
     BoundLaunch &bound = launches.emplace_back();

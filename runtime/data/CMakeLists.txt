@@ -1,4 +1,3 @@
-find_package(nlohmann_json 3 REQUIRED CONFIG)
 find_package(libzip 1.10 QUIET CONFIG)
 
 add_library(DemiData STATIC

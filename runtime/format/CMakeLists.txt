@@ -1,12 +1,18 @@
 find_path(DEMI_FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
 find_path(DEMI_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_program(DEMI_FLATC flatc REQUIRED)
 
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/include)
-add_custom_command(OUTPUT ${generated}/runtime/format/Program_generated.h
-  COMMAND ${DEMI_FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api
-          -o ${generated}/runtime/format ${CMAKE_CURRENT_SOURCE_DIR}/Program.fbs
-  DEPENDS Program.fbs)
+set(DEMI_GENERATED_INCLUDE_DIR "" CACHE PATH
+  "A folder with runtime/format/Program_generated.h, for machines without flatc")
+if(DEMI_GENERATED_INCLUDE_DIR)
+  set(generated ${DEMI_GENERATED_INCLUDE_DIR})
+else()
+  find_program(DEMI_FLATC flatc REQUIRED)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/include)
+  add_custom_command(OUTPUT ${generated}/runtime/format/Program_generated.h
+    COMMAND ${DEMI_FLATC} --cpp --cpp-std c++17 --scoped-enums --gen-object-api
+            -o ${generated}/runtime/format ${CMAKE_CURRENT_SOURCE_DIR}/Program.fbs
+    DEPENDS Program.fbs)
+endif()
 
 # What the compiler and the runtime share.
 add_library(DemiFormat STATIC

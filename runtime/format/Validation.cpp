@@ -2,11 +2,13 @@
 
 #include "runtime/format/Validation.h"
 
+#include "runtime/format/Architecture.h"
 #include "runtime/format/Buffer.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/Text.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 using namespace demi::format;
@@ -17,7 +19,8 @@ namespace {
 constexpr uint64_t maxArenaBytes = uint64_t{1} << 46;
 constexpr int64_t maxWindowValue = int64_t{1} << 30;
 constexpr size_t maxRank = 64;
-constexpr uint64_t bufferAlignment = 64;
+constexpr uint64_t cpuAlignment = 64, cudaAlignment = 256;
+constexpr int maxBlockThreads = 1024;
 
 using Shape = std::vector<int64_t>;
 
@@ -44,17 +47,23 @@ bool overlap(const BufferT &a, const BufferT &b) {
 class Validator {
 public:
   Validator(const Program &program, std::string_view name)
-      : description(program.description), dataBytes(program.data.size()),
-        name(name) {}
+      : description(program.description), data(program.data), name(name),
+        isCuda(description.target == "cuda") {}
 
   void run();
 
 private:
   void require(bool condition, std::string_view problem) const;
+  /// Refuses a form that the program's target does not have.
+  void requireOfTarget(bool condition) const {
+    require(condition, "has a form that its target lacks");
+  }
   const BufferT &checkBuffer(const std::unique_ptr<BufferT> &buffer) const;
   void checkVariable(const VariableT &variable) const;
   void checkEntry(const EntryT &entry, const std::string &entryName);
   void checkLaunch(const LaunchT &launch) const;
+  void checkKernel(const KernelT &op, const LaunchT &launch) const;
+  void checkAttention(const AttentionT &op, const LaunchT &launch) const;
   void checkArity(const LaunchT &launch, size_t inputs, size_t outputs) const;
   void checkProductTypes(const LaunchT &launch) const;
   void checkWindow(const WindowT *window, std::span<const int64_t> kernel,
@@ -65,8 +74,9 @@ private:
   void checkScatterAdd(const ScatterAddT &op, const LaunchT &launch) const;
 
   const DescriptionT &description;
-  uint64_t dataBytes;
+  std::span<const std::byte> data;
   std::string_view name;
+  bool isCuda;
   /// The part being checked.
   std::string subject = "its description";
 };
@@ -93,7 +103,8 @@ Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
     require(factor <= maxArenaBytes / bytes, "has a buffer that is too large");
     bytes *= factor;
   }
-  require(buffer->offset % bufferAlignment == 0, "has a misaligned buffer");
+  require(buffer->offset % (isCuda ? cudaAlignment : cpuAlignment) == 0,
+          "has a misaligned buffer");
   require(fits(buffer->offset, byteCount(*buffer),
                buffer->arena == Arena::State ? description.state_bytes
                                              : description.scratch_bytes),
@@ -106,7 +117,7 @@ void Validator::checkVariable(const VariableT &variable) const {
   const BufferT &buffer = checkBuffer(variable.buffer);
   require(buffer.arena == Arena::State, "is not in the state arena");
   require(variable.data_offset == -1 ||
-              fits(variable.data_offset, byteCount(buffer), dataBytes),
+              fits(variable.data_offset, byteCount(buffer), data.size()),
           "has its values outside the file");
   require(variable.role != Role::Control || elementCount(buffer.shape) == 1,
           "is a control but not a scalar");
@@ -119,7 +130,6 @@ void Validator::checkArity(const LaunchT &launch, size_t inputs,
 }
 
 void Validator::checkProductTypes(const LaunchT &launch) const {
-  checkArity(launch, 2, 1);
   ElementType type = launch.inputs[0]->type, result = launch.outputs[0]->type;
   require(isFloat(type) && launch.inputs[1]->type == type &&
               (result == type || result == ElementType::F32),
@@ -127,6 +137,8 @@ void Validator::checkProductTypes(const LaunchT &launch) const {
 }
 
 void Validator::checkMatMul(const MatMulT &op, const LaunchT &launch) const {
+  bool hasBias = isCuda && launch.inputs.size() == 3;
+  checkArity(launch, hasBias ? 3 : 2, 1);
   checkProductTypes(launch);
   Shape lhs = launch.inputs[0]->shape, rhs = launch.inputs[1]->shape;
   const Shape &result = launch.outputs[0]->shape;
@@ -141,6 +153,10 @@ void Validator::checkMatMul(const MatMulT &op, const LaunchT &launch) const {
               std::equal(rhs.begin(), rhs.end() - 2, result.begin()) &&
               lhs[rank - 1] == rhs[rank - 2] && rhs.back() == result.back(),
           "has shapes that do not fit together");
+  require(!hasBias || (rank == 2 && lhs[1] > 0 &&
+                       launch.inputs[2]->type == launch.outputs[0]->type &&
+                       launch.inputs[2]->shape == Shape{result[1]}),
+          "has a bias that does not fit its result");
 }
 
 void Validator::checkWindow(const WindowT *window,
@@ -169,8 +185,12 @@ void Validator::checkWindow(const WindowT *window,
 
 void Validator::checkConvolution(const ConvolutionT &op,
                                  const LaunchT &launch) const {
+  checkArity(launch, 2, 1);
   checkProductTypes(launch);
   require(isKnown(op.direction), "has an unknown direction");
+  requireOfTarget(
+      op.channels_last_weight == isCuda &&
+      (!isCuda || launch.inputs[0]->type == launch.outputs[0]->type));
   Shape x = launch.inputs[0]->shape, w = launch.inputs[1]->shape,
         y = launch.outputs[0]->shape;
   if (op.direction == Direction::InputGradient)
@@ -178,6 +198,8 @@ void Validator::checkConvolution(const ConvolutionT &op,
   else if (op.direction == Direction::WeightGradient)
     std::swap(w, y);
   require(w.size() > 2, "has weights with no spatial axis");
+  if (op.channels_last_weight)
+    std::rotate(w.begin() + 1, w.end() - 1, w.end());
   checkWindow(op.window.get(), std::span(w).subspan(2), x, y);
   require(op.groups >= 1 && x.back() % op.groups == 0 &&
               w[0] % op.groups == 0 && w[1] == x.back() / op.groups &&
@@ -186,6 +208,7 @@ void Validator::checkConvolution(const ConvolutionT &op,
 }
 
 void Validator::checkPool(const PoolT &op, const LaunchT &launch) const {
+  requireOfTarget(!isCuda);
   bool isForward = op.direction == Direction::Forward;
   require(isForward || op.direction == Direction::InputGradient,
           "has an unknown direction");
@@ -211,6 +234,7 @@ void Validator::checkPool(const PoolT &op, const LaunchT &launch) const {
 
 void Validator::checkScatterAdd(const ScatterAddT &op,
                                 const LaunchT &launch) const {
+  requireOfTarget(!isCuda);
   checkArity(launch, 2, 1);
   const BufferT &updates = *launch.inputs[0], &indices = *launch.inputs[1];
   const BufferT &result = *launch.outputs[0];
@@ -226,6 +250,77 @@ void Validator::checkScatterAdd(const ScatterAddT &op,
   require(updates.shape == expected, "has shapes that do not fit together");
 }
 
+void Validator::checkAttention(const AttentionT &op,
+                               const LaunchT &launch) const {
+  requireOfTarget(isCuda);
+  bool isForward = op.direction == Direction::Forward;
+  require(isForward || op.direction == Direction::InputGradient,
+          "has an unknown direction");
+  require(std::isfinite(op.scale) && op.ratio >= 0 && op.ratio < 1,
+          "has an invalid scale or ratio");
+  const auto &inputs = launch.inputs, &outputs = launch.outputs;
+  size_t heads = op.packed ? 1 : 3;
+  size_t shared = heads + op.has_bias + (op.ratio != 0);
+  if (isForward)
+    checkArity(launch, shared, outputs.size() == 2 ? 2 : 1);
+  else
+    checkArity(launch, shared + 3, heads);
+
+  const BufferT &y = isForward ? *outputs[0] : *inputs[shared];
+  const BufferT &keys = *inputs[op.packed ? 0 : 1];
+  require(y.type == ElementType::F16 || y.type == ElementType::BF16,
+          "has types that do not fit together");
+  require(y.shape.size() == 4 && keys.shape.size() == 4,
+          "has ranks that do not fit together");
+  int64_t b = y.shape[0], s = y.shape[1], h = y.shape[2], d = y.shape[3];
+  int64_t t = keys.shape[1];
+  int64_t g = op.packed ? (keys.shape[2] - h) / 2 : keys.shape[2];
+  require(g > 0 && h % g == 0, "has key heads that do not divide its heads");
+  auto expect = [&](const auto &buffer, ElementType type, const Shape &shape) {
+    require(buffer->type == type, "has types that do not fit together");
+    require(buffer->shape == shape, "has shapes that do not fit together");
+  };
+  for (size_t i = 0; i < heads; ++i) {
+    Shape shape = op.packed ? Shape{b, s, h + 2 * g, d}
+                  : i == 0  ? y.shape
+                            : Shape{b, t, g, d};
+    expect(inputs[i], y.type, shape);
+    if (!isForward)
+      expect(outputs[i], y.type, shape);
+  }
+  if (op.has_bias) {
+    Shape shape = {b, h, s, t};
+    const Shape &given = inputs[heads]->shape;
+    for (size_t axis = 0; axis < 3 && axis < given.size(); ++axis)
+      if (given[axis] == 1)
+        shape[axis] = 1;
+    expect(inputs[heads], y.type, shape);
+  }
+  if (op.ratio != 0)
+    require(inputs[shared - 1]->type == ElementType::I64 &&
+                elementCount(inputs[shared - 1]->shape) == 1,
+            "has a counter that is not an integer scalar");
+  if (!isForward || outputs.size() == 2)
+    expect(isForward ? outputs[1] : inputs[shared + 1], ElementType::F32,
+           {b, h, s, 1});
+  if (!isForward)
+    expect(inputs.back(), y.type, y.shape);
+}
+
+void Validator::checkKernel(const KernelT &op, const LaunchT &launch) const {
+  require(!op.symbol.empty() && description.code_bytes > 0, "has no code");
+  require(op.tasks >= 0, "has a negative number of tasks");
+  if (!isCuda)
+    return requireOfTarget(op.threads == 0 && !op.accumulates);
+  require(op.tasks <= INT32_MAX && op.threads >= 1 &&
+              op.threads <= maxBlockThreads,
+          "has a grid that no GPU can launch");
+  for (const auto &output : launch.outputs)
+    for (const auto &input : launch.inputs)
+      require(!op.accumulates || !overlap(*input, *output),
+              "writes over another of its buffers");
+}
+
 void Validator::checkLaunch(const LaunchT &launch) const {
   for (const auto *buffers : {&launch.inputs, &launch.outputs})
     for (const auto &buffer : *buffers)
@@ -233,12 +328,8 @@ void Validator::checkLaunch(const LaunchT &launch) const {
 
   const OperationUnion &operation = launch.operation;
   require(operation.value != nullptr, "has an unknown operation");
-  if (const KernelT *kernel = operation.AsKernel()) {
-    require(!kernel->symbol.empty() && description.code_bytes > 0,
-            "has no code");
-    require(kernel->tasks >= 0, "has a negative number of tasks");
-    return;
-  }
+  if (const KernelT *op = operation.AsKernel())
+    return checkKernel(*op, launch);
   if (const MatMulT *op = operation.AsMatMul()) {
     checkMatMul(*op, launch);
   } else if (const ConvolutionT *op = operation.AsConvolution()) {
@@ -247,6 +338,8 @@ void Validator::checkLaunch(const LaunchT &launch) const {
     checkPool(*op, launch);
   } else if (const ScatterAddT *op = operation.AsScatterAdd()) {
     checkScatterAdd(*op, launch);
+  } else if (const AttentionT *op = operation.AsAttention()) {
+    checkAttention(*op, launch);
   } else {
     checkArity(launch, 1, 1);
     require(byteCount(*launch.inputs[0]) == byteCount(*launch.outputs[0]),
@@ -285,8 +378,17 @@ void Validator::run() {
   require(std::max(description.state_bytes, description.scratch_bytes) <=
               maxArenaBytes,
           "has an arena that is too large");
-  require(fits(description.code_offset, description.code_bytes, dataBytes),
+  require(fits(description.code_offset, description.code_bytes, data.size()),
           "has its code outside the file");
+  if (isCuda) {
+    require(description.features.size() == 1 &&
+                parseArchitecture(description.features.front()),
+            "names no GPU architecture");
+    std::span code =
+        data.subspan(description.code_offset, description.code_bytes);
+    require(code.empty() || code.back() == std::byte{0},
+            "has PTX with no zero byte at its end");
+  }
 
   std::set<std::pair<Role, std::string_view>> seen;
   for (const auto &variable : description.variables) {

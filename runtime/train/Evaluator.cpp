@@ -26,18 +26,19 @@ Evaluator::Evaluator(Runtime &runtime, const std::string &name, DataFile &data,
 
 void Evaluator::accumulate(const EntryT &entry, double weight,
                            Evaluation &total) {
-  runtime.call(entry);
+  Ticket call = runtime.submit(entry);
+  runtime.wait(call);
   // The graph's own loss may be one number, whatever the size of the batch.
   double count = weight * (runtime.description().loss.starts_with("output:")
                                ? batchSizeOf(entry)
-                               : runtime.scalarOutput(entry, "count"));
+                               : runtime.scalarOutput(call, "count"));
   total.count += count;
-  total.lossSum += count * runtime.scalarOutput(entry, "loss");
+  total.lossSum += count * runtime.scalarOutput(call, "loss");
   if (std::ranges::any_of(entry.outputs, [](const auto &port) {
         return port->name == "correct";
       }))
     total.correct = total.correct.value_or(0) +
-                    weight * runtime.scalarOutput(entry, "correct");
+                    weight * runtime.scalarOutput(call, "correct");
 }
 
 Evaluation Evaluator::evaluate() {

@@ -29,7 +29,7 @@ public:
   Evaluation evaluate();
 
 private:
-  /// Adds `weight` times the sums of the batch in the entry's inputs.
+  /// Adds `weight` times the sums of the batch that has been staged.
   void accumulate(const format::EntryT &entry, double weight,
                   Evaluation &total);
 

@@ -6,6 +6,7 @@
 #include "runtime/format/Text.h"
 
 #include <algorithm>
+#include <future>
 
 namespace demi {
 
@@ -109,23 +110,64 @@ void Samples::checkValuesFor(const EntryT &entry) const {
     checkValues(*columns[i], *entry.inputs[i]);
 }
 
+/// Copies the rows, and returns the first that holds inf or NaN.
+static std::optional<int64_t> copyFinite(const Array &array,
+                                         std::span<const int64_t> rows,
+                                         format::ElementType type,
+                                         std::span<std::byte> destination) {
+  // Each piece is checked while it is still in the cache.
+  constexpr size_t pieceBytes = 1 << 16;
+  size_t rowBytes = destination.size() / rows.size();
+  size_t pieceRows = pieceBytes / (rowBytes + 1) + 1;
+  for (size_t first = 0; first < rows.size(); first += pieceRows) {
+    size_t count = std::min(pieceRows, rows.size() - first);
+    std::span piece = destination.subspan(first * rowBytes, count * rowBytes);
+    copyRows(array, rows.subspan(first, count), type, piece.data());
+    if (allFinite(piece, type))
+      continue;
+    for (size_t i = 0; i < count; ++i)
+      if (!allFinite(piece.subspan(i * rowBytes, rowBytes), type))
+        return rows[first + i];
+  }
+  return std::nullopt;
+}
+
+/// As above, on as many of the threads as the batch is worth starting.
+static std::optional<int64_t> copyFinite(const Array &array,
+                                         std::span<const int64_t> rows,
+                                         format::ElementType type,
+                                         std::span<std::byte> destination,
+                                         size_t threads) {
+  constexpr size_t leastSharedBytes = 4 << 20;
+  if (threads < 2 || rows.size() < 2 || destination.size() < leastSharedBytes)
+    return copyFinite(array, rows, type, destination);
+  size_t split = std::max<size_t>(rows.size() * (threads / 2) / threads, 1);
+  size_t splitBytes = destination.size() / rows.size() * split;
+  std::future<std::optional<int64_t>> rest = std::async([=, &array] {
+    return copyFinite(array, rows.subspan(split), type,
+                      destination.subspan(splitBytes), threads - threads / 2);
+  });
+  std::optional<int64_t> first =
+      copyFinite(array, rows.first(split), type, destination.first(splitBytes),
+                 threads / 2);
+  std::optional<int64_t> second = rest.get();
+  return first ? first : second;
+}
+
 std::optional<NonFinite> Samples::fill(Runtime &runtime, const EntryT &entry,
                                        std::span<const int64_t> rows) const {
   static constexpr int64_t onlyRow[] = {0};
+  // On the CPU a step takes far longer, and its threads hold the cores.
+  int threads = runtime.queueDepth() > 1 ? runtime.threads() : 1;
   for (size_t i = 0; i < columns.size(); ++i) {
     const Array &array = *columns[i];
     format::ElementType type = entry.inputs[i]->buffer->type;
-    size_t rowBytes = array.rowElements() * elementBytes(type);
-    std::byte *destination = runtime.bytes(*entry.inputs[i]).data();
     std::span<const int64_t> taken = array.shape.empty() ? onlyRow : rows;
-    copyRows(array, taken, type, destination);
-    if (allFinite({destination, taken.size() * rowBytes}, type))
-      continue;
-    for (int64_t row : taken) {
-      if (!allFinite({destination, rowBytes}, type))
-        return NonFinite{&array, row};
-      destination += rowBytes;
-    }
+    std::span destination = runtime.stagedInput(entry, i).first(
+        taken.size() * array.rowElements() * elementBytes(type));
+    if (std::optional row =
+            copyFinite(array, taken, type, destination, threads))
+      return NonFinite{&array, *row};
   }
   return std::nullopt;
 }

@@ -113,16 +113,25 @@ StepResult::Overflow Trainer::causeOfOverflow(const StepResult &result) {
              : StepResult::Overflow::Model;
 }
 
-StepResult Trainer::step() {
-  std::span<const int64_t> rows = sampler.rowsOf(stepsTaken);
+Trainer::Started Trainer::start(int64_t step) {
+  std::span<const int64_t> rows = sampler.rowsOf(step);
+  const EntryT &entry = *findBatchSize(entries, rows.size());
+  // The step does not run on a bad batch: a ReLU could swallow the value, and
+  // the loss scale is not to blame for it.
+  std::optional<NonFinite> badData = samples.fill(runtime, entry, rows);
+  return {std::ssize(rows), badData,
+          badData ? Ticket() : runtime.submit(entry)};
+}
+
+StepResult Trainer::step(int64_t runAheadTo) {
+  Started current = next ? *next : start(stepsTaken);
+  next.reset();
   StepResult result;
   result.step = ++stepsTaken;
-  result.samples = rows.size();
-  const EntryT &entry = *findBatchSize(entries, result.samples);
+  result.samples = current.samples;
 
-  // The step does not run on such a batch: a ReLU could swallow the value, and
-  // the loss scale is not to blame for it.
-  if ((result.badData = samples.fill(runtime, entry, rows))) {
+  // This reads the controls, so the next step must not have started.
+  if ((result.badData = current.badData)) {
     result.loss = result.gradientNorm = NAN;
     result.learningRate = controlOr(runtime, control::learningRate, 0);
     result.lossScale = controlOr(runtime, control::lossScale, 1);
@@ -131,9 +140,13 @@ StepResult Trainer::step() {
     return result;
   }
 
+  if (runtime.queueDepth() > 1 &&
+      stepsTaken < std::min(runAheadTo, batches.steps))
+    next = start(stepsTaken);
   try {
-    runtime.call(entry);
+    runtime.wait(current.call);
   } catch (const IndexError &error) {
+    std::span<const int64_t> rows = sampler.rowsOf(result.step - 1);
     std::string note = "\nnote: this was step " + std::to_string(result.step);
     if (error.row >= 0 && error.row < result.samples)
       note += ", where row " + std::to_string(error.row) +
@@ -141,12 +154,12 @@ StepResult Trainer::step() {
               " of the data";
     throw Error(error.what() + note);
   }
-  result.loss = runtime.scalarOutput(entry, "loss");
-  result.count = runtime.scalarOutput(entry, "count");
-  result.gradientNorm = runtime.scalarOutput(entry, "grad_norm");
-  result.learningRate = runtime.scalarOutput(entry, "lr");
-  result.lossScale = runtime.scalarOutput(entry, "loss_scale");
-  result.skipped = runtime.scalarOutput(entry, "skipped") != 0;
+  result.loss = runtime.scalarOutput(current.call, "loss");
+  result.count = runtime.scalarOutput(current.call, "count");
+  result.gradientNorm = runtime.scalarOutput(current.call, "grad_norm");
+  result.learningRate = runtime.scalarOutput(current.call, "lr");
+  result.lossScale = runtime.scalarOutput(current.call, "loss_scale");
+  result.skipped = runtime.scalarOutput(current.call, "skipped") != 0;
   // A batch with no counted label makes no update either, but is finite.
   if (result.skipped &&
       !(std::isfinite(result.loss) && std::isfinite(result.gradientNorm)))

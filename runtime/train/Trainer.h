@@ -44,10 +44,22 @@ public:
 
   const BatchPlan &plan() const { return batches; }
   bool isDone() const { return stepsTaken == batches.steps; }
-  /// Allocates nothing.
-  StepResult step();
+  /// Takes one step. With a GPU, the next one is started before this one's end
+  /// is waited for, if its number is at most `runAheadTo`: the program's state
+  /// is that after this step only if it is not. On the CPU it allocates
+  /// nothing.
+  StepResult step(int64_t runAheadTo = 0);
 
 private:
+  /// A step that has been submitted, unless its data is bad.
+  struct Started {
+    int64_t samples;
+    std::optional<NonFinite> badData;
+    Ticket call;
+  };
+
+  /// Steps count from 0.
+  Started start(int64_t step);
   StepResult::Overflow causeOfOverflow(const StepResult &result);
 
   Runtime &runtime;
@@ -56,6 +68,7 @@ private:
   BatchPlan batches;
   Sampler sampler;
   int64_t stepsTaken = 0;
+  std::optional<Started> next;
 };
 
 /// The program's entries of one kind. Refuses a program that has none.

@@ -4,6 +4,7 @@
 
 #include "runtime/cli/Inspect.h"
 #include "runtime/cli/Outputs.h"
+#include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Quantities.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/format/Text.h"
@@ -33,7 +34,24 @@ void publishReport(const Request &request, const Report &report) {
   OutputFile(path).write(isHtml ? report.toHtml() : report.toJson()).commit();
 }
 
-CompileOptions optionsFrom(const StepFlags &flags) {
+/// A bare "cuda" is the GPU at hand.
+static std::string chooseGpuTarget(const Request &request) {
+  const std::string &given = request.step.target;
+  bool runs = request.command != Request::Command::Compile;
+  if (!runs && given != "cuda")
+    return given;
+  try {
+    std::string found = findGpuTarget(request.device.value_or(0));
+    return given == "cuda" ? found : given;
+  } catch (const Error &error) {
+    if (runs)
+      throw Error(escaped(request.input.string()) + ": " + error.what());
+    return given;
+  }
+}
+
+CompileOptions optionsFrom(const Request &request) {
+  const StepFlags &flags = request.step;
   CompileOptions options;
   for (auto [given, option] : {std::pair(&flags.target, &options.target),
                                {&flags.precision, &options.precision},
@@ -41,6 +59,9 @@ CompileOptions optionsFrom(const StepFlags &flags) {
                                {&flags.optimizer, &options.optimizer}})
     if (!given->empty())
       *option = *given;
+  if (options.target.starts_with("cuda"))
+    options.target = chooseGpuTarget(request);
+  options.fusedAttention = flags.fusedAttention;
   options.classAxis = flags.classAxis;
   options.dumpDirectory = flags.dump;
   options.policy = flags.policy;
@@ -63,6 +84,10 @@ static std::string summarize(const Model &model, const CompileOptions &options,
   std::ostringstream text;
   text << "Compiled " << escaped(model.path().string()) << " for "
        << options.target << " in " << formatSeconds(seconds) << "\n";
+  if (options.target == "cuda")
+    printField(text, "GPU") << "none was found, so the program is for "
+                            << description.features.front()
+                            << " or later (--target cuda:sm_NN sets another)\n";
 
   printField(text, "precision") << description.precision;
   if (isHalf)
@@ -105,8 +130,7 @@ CompiledModel::CompiledModel(const Request &request, const Model &model,
 }
 
 Runtime CompiledModel::load() {
-  return Runtime(std::move(result.program),
-                 {.threads = request.threads, .name = request.input.string()});
+  return startRuntime(request, std::move(result.program));
 }
 
 void CompiledModel::announce() const {

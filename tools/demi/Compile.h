@@ -14,8 +14,9 @@ Model readModel(const Request &request);
 /// Prints the warnings, and writes `--report` in the format that its name has.
 void publishReport(const Request &request, const Report &report);
 
-/// The options that the flags ask for, with no variants yet.
-CompileOptions optionsFrom(const StepFlags &flags);
+/// The options that the flags ask for, with no variants yet. A command that
+/// goes on to run on a GPU is refused here, before it compiles, if it has none.
+CompileOptions optionsFrom(const Request &request);
 
 /// A compilation, whose summary waits until the command's input has passed
 /// every check: a refusal is then the only thing printed.

@@ -28,13 +28,15 @@ static void checkOutputs(const Request &request, const Model &model,
   checkOutputs(request, inputs);
 }
 
-/// What training changes.
+/// What training or `--weights` changes.
 static std::map<std::string, std::span<const float>>
-learnedWeights(Runtime &runtime) {
+learnedWeights(const Request &request, Runtime &runtime) {
   std::map<std::string, std::span<const float>> weights;
   for (const auto &variable : runtime.description().variables)
     if (variable->role == format::Role::Parameter ||
-        variable->role == format::Role::Statistic)
+        variable->role == format::Role::Statistic ||
+        (variable->role == format::Role::Frozen && !request.weights.empty() &&
+         variable->buffer->type == format::ElementType::F32))
       weights[variable->name] = runtime.view<const float>(*variable);
   return weights;
 }
@@ -44,7 +46,7 @@ static void save(const Request &request, const Model &model, Runtime &runtime,
   if (request.output.empty())
     return;
   if (asOnnx)
-    model.saveWithWeights(learnedWeights(runtime), request.output);
+    model.saveWithWeights(learnedWeights(request, runtime), request.output);
   else
     saveSafetensors(runtime, request.output);
   announceOutput(request);
@@ -74,7 +76,7 @@ static std::vector<std::string> wantedArrays(const Model &model,
 
 static CompileOptions planCompilation(Request &request, const Model &model,
                                       TrainingData &data) {
-  CompileOptions options = optionsFrom(request.step);
+  CompileOptions options = optionsFrom(request);
   Dimensions dimensions(model, request.step.dimensions);
   BatchOptions &batches = request.training.batches;
   int64_t batchSize = dimensions.chooseBatchSize(batches.batchSize);
@@ -144,7 +146,7 @@ void trainProgramWithSource(const Request &request) {
   TrainingData data(request);
   checkOutputs(request, model, data);
   bool asOnnx = writesOnnx(request);
-  model.checkWeights(learnedWeights(runtime));
+  model.checkWeights(learnedWeights(request, runtime));
   TrainCommand(request, runtime, data).train();
   save(request, model, runtime, asOnnx);
 }

@@ -16,7 +16,7 @@ static void compileModel(const Request &request) {
   Model model = readModel(request);
   checkOutputs(request, model.files());
 
-  CompileOptions options = optionsFrom(request.step);
+  CompileOptions options = optionsFrom(request);
   std::vector<EntryKind> entries = {EntryKind::Train, EntryKind::Evaluate,
                                     EntryKind::Predict, EntryKind::Run};
   if (options.loss == "none")
@@ -36,7 +36,7 @@ static void runModel(const Request &request) {
   DataFile data(request.data);
   checkRunOutputs(request, data, model.files());
 
-  CompileOptions options = optionsFrom(request.step);
+  CompileOptions options = optionsFrom(request);
   options.loss = "none";
   options.variants = {
       {Dimensions(model, request.step.dimensions)

@@ -177,8 +177,8 @@ TEST_CASE("a program that this machine cannot run is refused by name") {
     cause = "CPU features that this machine lacks: neon, sve\n";
   }
   SECTION("target") {
-    description.target = "cuda";
-    cause = "target 'cuda'";
+    description.target = "tpu";
+    cause = "target 'tpu'";
   }
   SECTION("memory") {
     description.scratch_bytes = uint64_t{1} << 45;

@@ -1,0 +1,292 @@
+//===- CudaBackend.cpp - Runs programs on an NVIDIA GPU -------------------===//
+
+#include "runtime/cuda/CudaBackend.h"
+
+#include "runtime/core/Launches.h"
+#include "runtime/cuda/KernelModule.h"
+#include "runtime/cuda/Pipeline.h"
+#include "runtime/cuda/Tuner.h"
+#include "runtime/format/Architecture.h"
+
+#include <algorithm>
+#include <sched.h>
+#include <unordered_map>
+
+using namespace demi::format;
+
+namespace demi::cuda {
+namespace {
+
+constexpr size_t mebibyte = size_t{1} << 20;
+/// How many of a library's suggestions are timed.
+constexpr size_t tunedCandidates = 12;
+/// What NVIDIA recommends for cuBLASLt on its largest GPUs.
+constexpr size_t productWorkspaceBytes = 32 * mebibyte;
+/// Work space beyond the largest need, so that library calls can overlap.
+constexpr size_t spareWorkspaceBytes = 96 * mebibyte;
+
+/// Everything that lives in the context, which must be current to create, use
+/// or destroy it.
+struct Residents {
+  Residents(const Program &program, const Device &device, bool autotune);
+  ~Residents() { driver().streamSynchronize.unchecked(stream.get()); }
+
+  std::unique_ptr<Operator> createOperator(const LaunchT &launch, Tuner &tuner);
+  void assignWorkspaces(std::vector<BoundLaunch> &launches);
+  Replay &instantiate(const EntryT &entry);
+
+  size_t candidates;
+  Stream stream;
+  /// Null unless the program needs them.
+  std::shared_ptr<Blas> blas;
+  std::shared_ptr<Dnn> dnn;
+  KernelModule kernels;
+  Arenas arenas;
+  Pipeline pipeline;
+  /// Entries share the last one. Graphs hold addresses, so when an entry needs
+  /// a larger one, the others stay.
+  std::vector<std::pair<DeviceMemory, size_t>> workspaces;
+  /// By `operatorKey`.
+  std::unordered_map<std::string, std::unique_ptr<Operator>> operators;
+  std::vector<std::unique_ptr<Replay>> replays;
+};
+
+class CudaBackend final : public Backend {
+public:
+  CudaBackend(const Program &program, const Device &device,
+              const RuntimeOptions &options);
+  ~CudaBackend() override {
+    ContextScope scope(context);
+    residents.reset();
+  }
+
+  int threads() const override { return hostThreads; }
+  std::optional<DeviceUse> deviceUse() const override;
+
+  std::byte *address(const BufferT &buffer) override {
+    ContextScope scope(context);
+    return residents->arenas.view(buffer);
+  }
+  void releaseViews() override {
+    ContextScope scope(context);
+    residents->arenas.releaseViews();
+  }
+
+  std::unique_ptr<Executable> instantiate(const EntryT &entry) override;
+  void run(Replay &replay) {
+    ContextScope scope(context);
+    residents->arenas.handToDevice();
+    replay.enqueue();
+    residents->arenas.handToHost();
+  }
+
+  int queueDepth() const override { return Pipeline::depth; }
+  std::byte *stagedInput(int slot, const EntryT &entry, size_t input) override {
+    ContextScope scope(context);
+    return residents->pipeline.stagedInput(slot, entry, input);
+  }
+  void submit(int slot, const EntryT &entry, Executable &executable) override;
+  void wait(int slot) override {
+    ContextScope scope(context);
+    residents->pipeline.wait(slot);
+  }
+  float scalar(int slot, const BufferT &buffer) override {
+    return residents->pipeline.scalar(slot, buffer);
+  }
+
+private:
+  Device device;
+  Context context;
+  int hostThreads;
+  std::optional<Residents> residents;
+};
+
+struct CudaExecutable final : Executable {
+  CudaExecutable(CudaBackend &backend, Replay &replay)
+      : backend(backend), replay(replay) {}
+
+  void run() override { backend.run(replay); }
+
+  CudaBackend &backend;
+  Replay &replay;
+};
+
+} // namespace
+
+static bool uses(const Program &program, Operation operation) {
+  return std::ranges::any_of(
+      program.description.entries, [&](const auto &entry) {
+        return std::ranges::any_of(entry->launches, [&](const auto &launch) {
+          return launch->operation.type == operation;
+        });
+      });
+}
+
+static std::shared_ptr<Dnn> loadDnnIfNeeded(const Program &program,
+                                            const Device &device) {
+  if (!uses(program, Operation::Convolution) &&
+      !uses(program, Operation::Attention))
+    return nullptr;
+#ifdef DEMI_HAS_CUDNN
+  return loadDnn(device);
+#else
+  throw Error("the program has convolutions or fused attention, and this build "
+              "of the runtime has no cuDNN\nnote: build it with the headers of "
+              "cuDNN 9 and cudnn-frontend");
+#endif
+}
+
+Residents::Residents(const Program &program, const Device &device,
+                     bool autotune)
+    : candidates(autotune ? tunedCandidates : 1), stream(createStream()),
+      blas(uses(program, Operation::MatMul) ? loadBlas(device) : nullptr),
+      dnn(loadDnnIfNeeded(program, device)), kernels(program),
+      arenas(program.description, stream.get()),
+      pipeline(program.description, arenas, stream.get()) {}
+
+std::unique_ptr<Operator> Residents::createOperator(const LaunchT &launch,
+                                                    Tuner &tuner) {
+  const OperationUnion &operation = launch.operation;
+  if (const KernelT *kernel = operation.AsKernel())
+    return kernels.createOperator(*kernel, launch);
+  // What is left are sums and copies. Of nothing, or into nothing, they are
+  // zeros.
+  auto isEmpty = [](const auto &buffer) { return byteCount(*buffer) == 0; };
+  if (std::ranges::any_of(launch.inputs, isEmpty) || isEmpty(launch.outputs[0]))
+    return createZeroFill(launch);
+  if (operation.AsCopy())
+    return createCopy(launch);
+
+  std::unique_ptr<Operator> op;
+  if (const MatMulT *matMul = operation.AsMatMul())
+    op = createMatMul(*blas, *matMul, launch,
+                      {candidates, productWorkspaceBytes});
+#ifdef DEMI_HAS_CUDNN
+  size_t free = 0, total = 0;
+  if (!op)
+    driver().memGetInfo(&free, &total);
+  // A convolution has no need of a large one, but attention's gradient does.
+  if (const ConvolutionT *convolution = operation.AsConvolution())
+    op = createConvolution(*dnn, *convolution, launch,
+                           {candidates, std::min(free / 2, 1024 * mebibyte)});
+  else if (const AttentionT *attention = operation.AsAttention())
+    op = createAttention(*dnn, *attention, launch, {candidates, free});
+#endif
+  tuner.tune(*op, launch);
+  return op;
+}
+
+/// Launches take turns around one ring of memory. Two that meet there share
+/// bytes, and so wait for each other like any others.
+void Residents::assignWorkspaces(std::vector<BoundLaunch> &launches) {
+  size_t largest = 0, total = 0;
+  for (const BoundLaunch &launch : launches) {
+    largest = std::max(largest, aligned(launch.op->workspaceBytes()));
+    total += aligned(launch.op->workspaceBytes());
+  }
+  if (largest == 0)
+    return;
+  if (workspaces.empty() || workspaces.back().second < largest) {
+    size_t bytes = std::min(total, largest + spareWorkspaceBytes);
+    if (DeviceMemory memory = tryAllocate(bytes); memory.get())
+      workspaces.emplace_back(std::move(memory), bytes);
+    else
+      workspaces.emplace_back(allocate(largest, "the libraries' work space"),
+                              largest);
+  }
+
+  const auto &[ring, ringBytes] = workspaces.back();
+  size_t offset = 0;
+  for (BoundLaunch &launch : launches) {
+    size_t bytes = aligned(launch.op->workspaceBytes());
+    if (bytes == 0)
+      continue;
+    if (offset + bytes > ringBytes)
+      offset = 0;
+    launch.workspace = {ring.get() + offset, ring.get() + offset + bytes};
+    offset += bytes;
+  }
+}
+
+Replay &Residents::instantiate(const EntryT &entry) {
+  if (entry.kind == EntryKind::Train)
+    pipeline.reserve();
+  std::vector<BoundLaunch> launches;
+  {
+    Tuner tuner(stream.get());
+    for (const auto &launch : entry.launches) {
+      std::unique_ptr<Operator> &op = operators[operatorKey(*launch)];
+      if (!op)
+        blaming(*launch, [&] { op = createOperator(*launch, tuner); });
+      launches.push_back({launch.get(), op.get(), {}});
+      for (const auto *buffers : {&launch->inputs, &launch->outputs})
+        for (const auto &buffer : *buffers)
+          launches.back().buffers.push_back(arenas.rangeOf(*buffer));
+    }
+  }
+  assignWorkspaces(launches);
+  return *replays.emplace_back(
+      createReplay(entry, std::move(launches), stream.get()));
+}
+
+/// They only copy batches, and a few use up the memory's bandwidth.
+static int chooseHostThreads(int requested) {
+  constexpr int enough = 8;
+  cpu_set_t cores;
+  if (requested > 0)
+    return requested;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0
+             ? std::min(CPU_COUNT(&cores), enough)
+             : enough;
+}
+
+CudaBackend::CudaBackend(const Program &program, const Device &device,
+                         const RuntimeOptions &options)
+    : device(device), context(device),
+      hostThreads(chooseHostThreads(options.threads)) {
+  ContextScope scope(context);
+  residents.emplace(program, device, options.autotune);
+}
+
+std::optional<DeviceUse> CudaBackend::deviceUse() const {
+  size_t bytes = residents->arenas.size() + residents->pipeline.deviceBytes();
+  for (const auto &workspace : residents->workspaces)
+    bytes += workspace.second;
+  return DeviceUse{device.describe(), bytes};
+}
+
+std::unique_ptr<Executable> CudaBackend::instantiate(const EntryT &entry) {
+  ContextScope scope(context);
+  return std::make_unique<CudaExecutable>(*this, residents->instantiate(entry));
+}
+
+void CudaBackend::submit(int slot, const EntryT &entry,
+                         Executable &executable) {
+  ContextScope scope(context);
+  residents->pipeline.submit(slot, entry,
+                             static_cast<CudaExecutable &>(executable).replay);
+}
+
+int findArchitecture(int device) { return Device(device).architecture; }
+
+std::unique_ptr<Backend> createBackend(const Program &program,
+                                       const RuntimeOptions &options) {
+  Device device(options.device);
+  const DescriptionT &description = program.description;
+  if (device.architecture < *parseArchitecture(description.features.front())) {
+    constexpr int oldestSupported = 75, oldestWithBF16 = 80;
+    std::string remedy = "compile the model with '--target cuda:sm_" +
+                         std::to_string(device.architecture) + "'";
+    if (device.architecture < oldestSupported)
+      remedy = "demi runs on GPUs from sm_75 on";
+    else if (device.architecture < oldestWithBF16 &&
+             description.precision == "bf16")
+      remedy += " and '--precision fp16', since bf16 needs sm_80";
+    throw Error("the program needs a GPU of " + description.features.front() +
+                " or later, and " + device.describe() +
+                " is older\nnote: " + remedy);
+  }
+  return std::make_unique<CudaBackend>(program, device, options);
+}
+
+} // namespace demi::cuda
