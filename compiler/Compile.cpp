@@ -8,6 +8,7 @@
 #include "compiler/onnx/Import.h"
 #include "compiler/onnx/Outline.h"
 #include "passes/Entry.h"
+#include "passes/Library/Passes.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Passes.h"
 #include "runtime/format/Text.h"
@@ -28,6 +29,7 @@ private:
   FuncOp getFirstEntry() { return *module->getOps<FuncOp>().begin(); }
 
   void lower();
+  void fitTensorCores();
   void buildBackward();
   void planPrecision();
 
@@ -48,9 +50,15 @@ Pipeline::Pipeline(const Model &model, const CompileOptions &options)
       precision(options.precision), diagnostics(context, model.path().string()),
       dump(options.dumpDirectory), policy(Policy::read(options.policy)) {
   if (precision == "auto")
-    precision = target.hasNativeBF16 ? "bf16" : "fp32";
+    precision = target.isGPU()         ? "fp16"
+                : target.hasNativeBF16 ? "bf16"
+                                       : "fp32";
   if (!llvm::is_contained({"fp32", "fp16", "bf16"}, precision))
     throw Error("unknown precision " + quoted(precision));
+  if (precision == "bf16" && target.isGPU() && !target.hasNativeBF16)
+    throw Error("bf16 needs a GPU of sm_80 or later, and the target is " +
+                target.features.front() +
+                "\nnote: use --precision fp16, or --target cuda:sm_80");
   if (options.variants.empty() || options.variants.front().entries.empty())
     throw Error("there is no entry to compile");
   loadDialects(context);
@@ -92,6 +100,18 @@ void Pipeline::lower() {
   }
 }
 
+/// Before autodiff, so that backward follows.
+void Pipeline::fitTensorCores() {
+  policy.applyToLowered(*module);
+  runPasses([&](OpPassManager &passes) {
+    if (options.fusedAttention && target.architecture >= 80) {
+      passes.addPass(createRecognizeAttention({precision}));
+      passes.addPass(createMergeProjections({precision}));
+    }
+    passes.addPass(createPadProducts({.precision = precision}));
+  });
+}
+
 void Pipeline::buildBackward() {
   AttachLossOptions loss;
   loss.loss = options.loss;
@@ -106,6 +126,8 @@ void Pipeline::buildBackward() {
     passes.addPass(createAttachLoss(loss));
     passes.addNestedPass<FuncOp>(createSimplify());
   });
+  if (target.isGPU() && precision != "fp32")
+    fitTensorCores();
   runPasses([&](OpPassManager &passes) {
     passes.addNestedPass<FuncOp>(createCheckIndices());
     passes.addPass(createAutodiff());
@@ -132,6 +154,8 @@ Compilation Pipeline::run() {
   if (precision != "fp32")
     planPrecision();
   runPasses([&](OpPassManager &passes) {
+    if (target.isGPU())
+      passes.addNestedPass<FuncOp>(createFuseBiases());
     passes.addPass(createAttachOptimizer(
         {.optimizer = options.optimizer, .dynamicScale = precision == "fp16"}));
     passes.addPass(createFuseCasts());

@@ -4,6 +4,7 @@
 
 #include "dialects/demi/Annotations.h"
 #include "dialects/demi/Ops.h"
+#include "passes/Precision/DemiKinds.h"
 
 using namespace mlir;
 using namespace demi;
@@ -18,6 +19,14 @@ static double countMultiplications(Operation *product) {
   auto count = [](Value outputs, int64_t terms) {
     return static_cast<double>(sizeOf(outputs)) * static_cast<double>(terms);
   };
+  // Two products forward, and two for each of those backward.
+  auto countAttention = [&](Value output, ValueRange heads) {
+    return 2 * count(output, shapeOf(heads.back())[1]);
+  };
+  if (auto forward = dyn_cast<AttentionOp>(product))
+    return countAttention(forward.getResult(), forward.getHeads());
+  if (auto backward = dyn_cast<AttentionGradOp>(product))
+    return 2 * countAttention(backward.getOutput(), backward.getHeads());
   Value lhs = product->getOperand(0), rhs = product->getOperand(1);
   Value result = product->getResult(0);
   if (auto matmul = dyn_cast<MatMulOp>(product))
@@ -39,7 +48,7 @@ static StringRef getPrecision(Operation *op) {
 
 /// A node may lower to several ops. The most telling one speaks for it.
 static int getWeight(Operation *op) {
-  if (op->hasTrait<Product>())
+  if (getDemiKind(op) == OpKind::Product)
     return 5;
   if (op->hasTrait<View>())
     return isa<GatherOp, ConcatOp>(op) ? 2 : 1;
@@ -50,7 +59,7 @@ void demi::surveyPrecision(func::FuncOp entry, Report &report) {
   double half = 0, all = 0;
   std::map<std::pair<StringRef, StringRef>, Operation *> speakers;
   for (Operation &op : entry.front()) {
-    if (op.hasTrait<Product>()) {
+    if (getDemiKind(&op) == OpKind::Product) {
       all += countMultiplications(&op);
       half += isHalf(op.getOperand(0)) ? countMultiplications(&op) : 0;
     }
@@ -114,6 +123,8 @@ void demi::surveyLaunches(func::FuncOp entry, const Target &target,
     if (!op.hasTrait<LibraryCall>())
       continue;
     ++report.libraryCalls;
+    if (target.isGPU())
+      continue;
     for (Value value : llvm::concat<Value>(op.getOperands(), op.getResults()))
       report.casts.emulated +=
           elementTypeOf(value).isF16() ||

@@ -159,8 +159,12 @@ struct Rules {
   OperandGradients operator()(MatMulOp op) {
     Tensor w = b.wrap(op.getRhs());
     bool flipX = op.getTransposeLhs(), flipW = op.getTransposeRhs();
-    return {flipX ? matmul(w, g, flipW, true) : matmul(g, w, false, !flipW),
-            flipW ? matmul(g, x, true, flipX) : matmul(x, g, !flipX, false)};
+    OperandGradients gradients = {
+        flipX ? matmul(w, g, flipW, true) : matmul(g, w, false, !flipW),
+        flipW ? matmul(g, x, true, flipX) : matmul(x, g, !flipX, false)};
+    if (op.getBias())
+      gradients.push_back(reshape(sum(g, {0}), g.dim(1)));
+    return gradients;
   }
 
   /// A convolution with the window of `op`, and a result like `like`.
@@ -168,7 +172,7 @@ struct Rules {
   Tensor convolve(Source op, Value like, Value lhs, Value rhs) {
     return b.make<Op>(like.getType(), lhs, rhs, op.getStrides(),
                       op.getDilations(), op.getPadsBegin(), op.getPadsEnd(),
-                      op.getGroups());
+                      op.getGroups(), op.getChannelsLastWeight());
   }
   OperandGradients operator()(ConvOp op) {
     return {convolve<ConvInputGradOp>(op, x, g, op.getWeight()),
@@ -178,6 +182,17 @@ struct Rules {
   OperandGradients operator()(ConvInputGradOp op) {
     return {convolve<ConvOp>(op, x, g, op.getWeight()),
             convolve<ConvWeightGradOp>(op, op.getWeight(), g, x)};
+  }
+  /// No gradient flows to the bias.
+  FailureOr<OperandGradients> operator()(AttentionOp op) {
+    if (!op.getStatistics())
+      return failure();
+    auto backward = b.create<AttentionGradOp>(
+        op.getHeads().getTypes(), op.getHeads(), op.getBias(), op.getCounter(),
+        op.getScale(), op.getCausal(), op.getRatio(), op.getStream(),
+        op.getResult(), op.getStatistics(), g.value());
+    return llvm::map_to_vector<2>(backward.getGradients(),
+                                  [&](Value heads) { return b.wrap(heads); });
   }
   OperandGradients operator()(PoolOp op) {
     return {b.make<PoolGradOp>(x.type(), op.getKind(), g.value(),
@@ -252,8 +267,8 @@ FailureOr<OperandGradients> demi::differentiate(Operation *op,
   return TypeSwitch<Operation *, FailureOr<OperandGradients>>(op)
       .Case<UnaryOp, BinaryOp, SelectOp, CastOp, ReshapeOp, BroadcastOp,
             TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterAddOp,
-            ReduceOp, MatMulOp, ConvOp, ConvInputGradOp, PoolOp, SoftmaxOp,
-            LogSoftmaxOp, CrossEntropyOp, NormalizeOp, GeluOp, DropoutOp,
-            BatchNormOp>(rules)
+            ReduceOp, MatMulOp, ConvOp, ConvInputGradOp, AttentionOp, PoolOp,
+            SoftmaxOp, LogSoftmaxOp, CrossEntropyOp, NormalizeOp, GeluOp,
+            DropoutOp, BatchNormOp>(rules)
       .Default([](Operation *) { return failure(); });
 }

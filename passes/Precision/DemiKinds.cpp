@@ -85,6 +85,7 @@ OpKind demi::getDemiKind(Operation *op) {
       .Case<SoftmaxOp, CrossEntropyOp>(is(OpKind::Softmax))
       .Case<NormalizeOp, BatchNormOp>(is(OpKind::Normalization))
       .Case<LogSoftmaxOp, ScatterAddOp>(is(OpKind::Reduction))
+      .Case<AttentionOp, AttentionGradOp>(is(OpKind::Product))
       .Case<DropoutOp>(is(OpKind::Move))
       .Default(is(op->hasTrait<Product>() ? OpKind::Product
                   : op->hasTrait<View>()  ? OpKind::Move
@@ -94,6 +95,13 @@ OpKind demi::getDemiKind(Operation *op) {
 bool demi::hasHalfForm(Operation *op) {
   return op->getNumOperands() > 0 && op->getNumResults() > 0 &&
          !isa<CastOp, RandomOp, ScatterAddOp, BatchNormOp>(op);
+}
+
+bool demi::feedsLibraryCall(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return isa<ReshapeOp>(user) ? feedsLibraryCall(user->getResult(0))
+                                : user->hasTrait<LibraryCall>();
+  });
 }
 
 static OpSummary summarize(Operation *op) {
@@ -109,11 +117,16 @@ static OpSummary summarize(Operation *op) {
   if (auto product = dyn_cast<MatMulOp>(op))
     summary.terms = static_cast<double>(
         shapeOf(product.getLhs()).end()[product.getTransposeLhs() ? -2 : -1]);
+  // Its result is a weighted mean of the values.
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    summary.operands = {attention.getHeads().back()};
   return summary;
 }
 
-void demi::addForwardOps(SafetyAnalysis &analysis, func::FuncOp function,
-                         const VariableTable &variables) {
+DenseMap<Operation *, Verdict>
+demi::judgeForwardOps(func::FuncOp function, const VariableTable &variables,
+                      FloatType half, TensorScanner &scanner) {
+  SafetyAnalysis analysis(half, scanner);
   for (Value input : function.getArguments())
     analysis.addInput(input);
   for (Operation &op : function.front()) {
@@ -130,4 +143,5 @@ void demi::addForwardOps(SafetyAnalysis &analysis, func::FuncOp function,
     else
       analysis.addOp(&op, summarize(&op));
   }
+  return analysis.judge();
 }

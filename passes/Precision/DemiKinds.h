@@ -15,9 +15,13 @@ OpKind getDemiKind(mlir::Operation *op);
 /// Whether the op could take half operands and give half results.
 bool hasHalfForm(mlir::Operation *op);
 
-/// Adds the forward part of `function`.
-void addForwardOps(SafetyAnalysis &analysis, mlir::func::FuncOp function,
-                   const ir::VariableTable &variables);
+/// Whether a library call reads `value` from memory, under any shape.
+bool feedsLibraryCall(mlir::Value value);
+
+/// What `SafetyAnalysis` makes of the forward part of `function`.
+llvm::DenseMap<mlir::Operation *, Verdict>
+judgeForwardOps(mlir::func::FuncOp function, const ir::VariableTable &variables,
+                mlir::FloatType half, TensorScanner &scanner);
 
 } // namespace demi
 

@@ -8,6 +8,7 @@
 #include "dialects/demi/VariableTable.h"
 #include "passes/Entry.h"
 #include "passes/Passes.h"
+#include "passes/Precision/DemiKinds.h"
 
 namespace demi {
 #define GEN_PASS_DEF_FUSECASTS
@@ -17,13 +18,6 @@ namespace demi {
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
-
-static bool feedsLibraryCall(Value value) {
-  return llvm::any_of(value.getUsers(), [](Operation *user) {
-    return isa<ReshapeOp>(user) ? feedsLibraryCall(user->getResult(0))
-                                : user->hasTrait<LibraryCall>();
-  });
-}
 
 /// Other results stay half: a kernel widens them as it loads half the bytes.
 static void fuseIntoProduct(CastOp widen) {

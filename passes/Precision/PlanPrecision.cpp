@@ -24,7 +24,12 @@ using NodeId = PlacementProblem::NodeId;
 /// A cast between two library calls is a kernel, which reads and writes.
 static constexpr int64_t standaloneCastFactor = 4;
 
-static bool isFull(Value value) { return elementTypeOf(value).isF32(); }
+/// Whether `value` is FP32 and need not be. Attention's statistics always are.
+static bool isFull(Value value) {
+  auto attention = value.getDefiningOp<AttentionOp>();
+  return elementTypeOf(value).isF32() &&
+         !(attention && value == attention.getStatistics());
+}
 
 static bool touchesFloats(Operation *op) {
   return llvm::any_of(op->getOperands(), isFull) ||
@@ -95,14 +100,14 @@ Pin Planner::pinBackward(Operation *op, NodeId node) {
     weightGradients.insert_range(op->getResults());
 
   NodeId forward = forwardNodes.lookup(op->getAttr(attr::backward));
-  if (op->hasTrait<Product>())
+  OpKind kind = getDemiKind(op);
+  if (kind == OpKind::Product)
     return problem.nodes[forward].pin;
   problem.implications.emplace_back(node, forward);
   // The two halves of a pooling share a record of its choices.
   if (isa<PoolGradOp>(op))
     problem.implications.emplace_back(forward, node);
   // A sum of gradients has no forward op, and so follows `outside` into FP32.
-  OpKind kind = getDemiKind(op);
   bool follows = hasHalfForm(op) && canFollow(kind) &&
                  (kind != OpKind::Divide || getSplatValue(op->getOperand(1)));
   return follows && !refinesWeightGradient ? Pin::Free : Pin::Full;
@@ -171,11 +176,9 @@ struct PlanPrecision : demi::impl::PlanPrecisionBase<PlanPrecision> {
       return signalPassFailure();
     VariableTable variables(getOperation());
     TensorScanner scanner;
-    for (auto function : getOperation().getOps<func::FuncOp>()) {
-      SafetyAnalysis analysis(half, scanner);
-      addForwardOps(analysis, function, variables);
-      Planner(function, analysis.judge()).plan(half);
-    }
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      Planner(function, judgeForwardOps(function, variables, half, scanner))
+          .plan(half);
   }
 };
 } // namespace

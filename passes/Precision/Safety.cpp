@@ -26,6 +26,12 @@ void Verdict::record(Operation *op) const {
   op->setAttr(ir::attr::basis, b.getStringAttr(basis));
 }
 
+void Verdict::impose(Operation *op) const {
+  record(op);
+  op->setAttr(ir::attr::pin,
+              Builder(op).getStringAttr(pin == Pin::Half ? "half" : "fp32"));
+}
+
 FloatType demi::parseHalfType(StringRef name, Operation *where) {
   Builder b(where);
   if (name == "fp16" || name == "bf16")

@@ -88,6 +88,8 @@ struct Verdict {
 
   /// Leaves the basis and the reason on `op`.
   void record(mlir::Operation *op) const;
+  /// Leaves the pin too, which is not `Free`, for a later analysis to keep.
+  void impose(mlir::Operation *op) const;
 };
 
 /// "fp16" or "bf16". Anything else is an error at `where`, and gives null.

@@ -1,6 +1,7 @@
 //===- Main.cpp - Runs single passes on MLIR text -------------------------===//
 
 #include "compiler/onnx/Import.h"
+#include "passes/Library/Passes.h"
 #include "passes/Passes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -39,6 +40,7 @@ int main(int argc, char **argv) {
   llvm::cl::opt<bool> importOnnx(
       "import-onnx", llvm::cl::desc("Read the input as an ONNX model"));
   demi::registerPasses();
+  demi::registerLibraryPasses();
   DialectRegistry registry;
   demi::registerDialects(registry);
   auto [input, output] = registerAndParseCLIOptions(

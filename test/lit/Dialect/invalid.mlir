@@ -74,3 +74,84 @@ func.func @kernels_hold_no_composites(%x: tensor<4xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @a_bias_has_an_element_for_each_column(%x: tensor<2x2xf32>, %b: tensor<3xf32>) {
+  // expected-error @+1 {{expects a bias of shape [2], not [3]}}
+  %0 = demi.matmul %x, %x, %b : tensor<2x2xf32>, tensor<2x2xf32>, tensor<3xf32> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @a_bias_has_the_results_type(%x: tensor<2x2xf16>, %b: tensor<2xf16>) {
+  // expected-error @+1 {{expects a bias of its result's type, and then no batch axes}}
+  %0 = demi.matmul %x, %x, %b : tensor<2x2xf16>, tensor<2x2xf16>, tensor<2xf16> -> tensor<2x2xf32>
+  return
+}
+
+// -----
+
+func.func @a_channels_last_weight_ends_in_its_channels(%x: tensor<1x4x3xf32>, %w: tensor<3x3x1xf32>) {
+  // expected-error @+1 {{has a weight that does not fit its input's channels}}
+  %0 = demi.conv %x, %w {channels_last_weight, groups = 1, strides = array<i64: 1>,
+      dilations = array<i64: 1>, pads_begin = array<i64: 0>, pads_end = array<i64: 0>}
+      : tensor<1x4x3xf32>, tensor<3x3x1xf32> -> tensor<1x4x3xf32>
+  return
+}
+
+// -----
+
+func.func @attention_has_one_or_three_heads(%q: tensor<1x4x2x8xf16>) {
+  // expected-error @+1 {{expects q, k and v, or the three as one}}
+  %0 = demi.attention %q, %q {scale = 1.0 : f32, ratio = 0.0 : f32, stream = 0}
+      : (tensor<1x4x2x8xf16>, tensor<1x4x2x8xf16>) -> tensor<1x4x2x8xf16>
+  return
+}
+
+// -----
+
+func.func @groups_divide_the_heads(%x: tensor<1x4x8x8xf16>) {
+  // expected-error @+1 {{expects the heads of k to divide those of q}}
+  %0 = demi.attention %x {scale = 1.0 : f32, ratio = 0.0 : f32, stream = 0}
+      : (tensor<1x4x8x8xf16>) -> tensor<1x4x2x8xf16>
+  return
+}
+
+// -----
+
+func.func @a_bias_has_every_key(%x: tensor<1x4x6x8xf16>, %b: tensor<1x1x4x1xf16>) {
+  // expected-error @+1 {{expects a bias of shape [1, 1, 4, 4], not [1, 1, 4, 1]}}
+  %0 = demi.attention %x bias %b {scale = 1.0 : f32, ratio = 0.0 : f32, stream = 0}
+      : (tensor<1x4x6x8xf16>, tensor<1x1x4x1xf16>) -> tensor<1x4x2x8xf16>
+  return
+}
+
+// -----
+
+func.func @attention_has_one_type(%x: tensor<1x4x6x8xf16>, %b: tensor<1x1x1x4xf32>) {
+  // expected-error @+1 {{expects tensors of one element type}}
+  %0 = demi.attention %x bias %b {scale = 1.0 : f32, ratio = 0.0 : f32, stream = 0}
+      : (tensor<1x4x6x8xf16>, tensor<1x1x1x4xf32>) -> tensor<1x4x2x8xf16>
+  return
+}
+
+// -----
+
+func.func @dropout_needs_a_counter(%x: tensor<1x4x6x8xf16>) {
+  // expected-error @+1 {{expects a counter with a ratio, and only then}}
+  %0 = demi.attention %x {scale = 1.0 : f32, ratio = 0.5 : f32, stream = 0}
+      : (tensor<1x4x6x8xf16>) -> tensor<1x4x2x8xf16>
+  return
+}
+
+// -----
+
+func.func @gradients_are_like_the_heads(%x: tensor<1x4x6x8xf16>, %y: tensor<1x4x2x8xf16>, %s: tensor<1x2x4x1xf32>) {
+  // expected-error @+1 {{expects each gradient to have its value's type}}
+  %0 = demi.attention_grad %x gave %y, %s by %y {scale = 1.0 : f32, ratio = 0.0 : f32, stream = 0}
+      : (tensor<1x4x6x8xf16>, tensor<1x4x2x8xf16>, tensor<1x2x4x1xf32>, tensor<1x4x2x8xf16>)
+      -> tensor<1x4x2x8xf16>
+  return
+}

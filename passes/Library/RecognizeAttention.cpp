@@ -1,0 +1,366 @@
+//===- RecognizeAttention.cpp - Attention, however it is spelled ----------===//
+
+#include "passes/Entry.h"
+#include "passes/Library/Masks.h"
+#include "passes/Library/Passes.h"
+#include "passes/Library/StridedView.h"
+#include "passes/Precision/DemiKinds.h"
+#include "runtime/format/Controls.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+namespace demi {
+#define GEN_PASS_DEF_RECOGNIZEATTENTION
+#include "passes/Library/Passes.h.inc"
+} // namespace demi
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+using Pin = PlacementProblem::Pin;
+
+/// The heads that cuDNN can run and differentiate, on every GPU from sm_80 on.
+static constexpr int64_t headMultiple = 8, widestHead = 128;
+/// No model has more ops than this between its scores and their softmax.
+static constexpr int maxDepth = 10;
+
+/// The two sides of `x * c` or `x / c` for a positive number, or a null `x`.
+static std::pair<Value, double> matchScale(Operation *op) {
+  auto binary = dyn_cast<BinaryOp>(op);
+  bool divides = binary && binary.getKind() == BinaryKind::Div;
+  if (!divides && !(binary && binary.getKind() == BinaryKind::Mul))
+    return {};
+  for (unsigned side : {1, 0}) {
+    double number = getSplatValue(op->getOperand(side)).value_or(0);
+    if (number > 0 && std::isfinite(number) && (side == 1 || !divides))
+      return {op->getOperand(1 - side), divides ? 1 / number : number};
+  }
+  return {};
+}
+
+/// Whether `op` only splits or joins batch axes.
+static bool keepsMatrices(Operation *op) {
+  return isa<ReshapeOp>(op) && shapeOf(op->getOperand(0)).take_back(2) ==
+                                   shapeOf(op->getResult(0)).take_back(2);
+}
+
+namespace {
+/// The ops from one product to the other.
+struct Spelling {
+  /// An `add`, `sub` or `select` that masks the scores, which are its operand
+  /// `side`. The softmax sees its result times `factor`.
+  struct Mask {
+    Operation *op;
+    unsigned side;
+    double factor;
+
+    /// What it adds to the scores, or else where it replaces them.
+    Value getSource() const {
+      return op->getOperand(isa<SelectOp>(op) ? 0 : 1 - side);
+    }
+    Value buildTerm() const;
+  };
+
+  MatMulOp scores, mix;
+  DropoutOp dropout;
+  double scale = 1;
+  SmallVector<Mask, 2> masks;
+  /// All that computes, from the last.
+  SmallVector<Operation *> ops;
+
+  static std::optional<Spelling> match(SoftmaxOp softmax);
+
+private:
+  bool matchScores(Value value, double factor, int depth);
+};
+} // namespace
+
+Value Spelling::Mask::buildTerm() const {
+  TensorBuilder b(op);
+  Tensor source = b.wrap(getSource());
+  if (auto binary = dyn_cast<BinaryOp>(op))
+    return source * (binary.getKind() == BinaryKind::Sub ? -factor : factor);
+  double fill = *getSplatValue(op->getOperand(3 - side)) * factor;
+  return side == 1 ? select(source, 0.0, fill) : select(source, fill, 0.0);
+}
+
+bool Spelling::matchScores(Value value, double factor, int depth) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !value.hasOneUse() || depth == 0)
+    return false;
+  if (keepsMatrices(op))
+    return matchScores(op->getOperand(0), factor, depth - 1);
+  ops.push_back(op);
+  if (auto product = dyn_cast<MatMulOp>(op); product && !product.getBias()) {
+    scores = product;
+    scale = factor;
+    return true;
+  }
+  if (auto [x, number] = matchScale(op);
+      x && matchScores(x, factor * number, depth - 1))
+    return true;
+
+  SmallVector<unsigned, 2> sides;
+  if (auto binary = dyn_cast<BinaryOp>(op)) {
+    if (binary.getKind() == BinaryKind::Add)
+      sides = {0, 1};
+    else if (binary.getKind() == BinaryKind::Sub)
+      sides = {0};
+  } else if (isa<SelectOp>(op)) {
+    for (unsigned side : {1, 2})
+      if (getSplatValue(op->getOperand(3 - side)).value_or(0) * factor <=
+          hidingScore)
+        sides.push_back(side);
+  }
+  for (unsigned side : sides)
+    if (matchScores(op->getOperand(side), factor, depth - 1)) {
+      masks.push_back({op, side, factor});
+      return true;
+    }
+  ops.pop_back();
+  return false;
+}
+
+std::optional<Spelling> Spelling::match(SoftmaxOp softmax) {
+  Spelling spelling;
+  Value weights = softmax;
+  while (weights.hasOneUse() && !spelling.mix) {
+    Operation *reader = *weights.user_begin();
+    if (auto product = dyn_cast<MatMulOp>(reader);
+        product && product.getLhs() == weights && !product.getTransposeLhs() &&
+        !product.getBias())
+      spelling.mix = product;
+    else if (isa<DropoutOp>(reader) && !spelling.dropout)
+      spelling.dropout = cast<DropoutOp>(reader);
+    else if (!keepsMatrices(reader))
+      break;
+    weights = reader->getResult(0);
+  }
+  if (!spelling.mix)
+    return std::nullopt;
+  spelling.ops = {spelling.mix, softmax};
+  if (spelling.dropout)
+    spelling.ops.push_back(spelling.dropout);
+  if (!spelling.matchScores(softmax.getInput(), /*factor=*/1, maxDepth))
+    return std::nullopt;
+  return spelling;
+}
+
+/// An operand of a product as `[B, S, H, D]`. Unless `isFlipped`, its matrices
+/// are `[S, D]`.
+static StridedView traceHeads(Value operand, bool isFlipped, int64_t heads,
+                              function_ref<Value(Operation *)> skip = nullptr) {
+  int64_t rows = shapeOf(operand).end()[-2], columns = shapeOf(operand).back();
+  int64_t batch = sizeOf(operand) / (heads * rows * columns);
+  StridedView view =
+      StridedView::trace(operand, {batch, heads, rows, columns}, skip);
+  view.transpose({0, isFlipped ? 3 : 2, 1, isFlipped ? 2 : 3});
+  return view;
+}
+
+/// The size of the run that a view's heads end in, if that repeats one head.
+static int64_t countRepeats(const StridedView &view) {
+  const StridedView::Axis &heads = view.axes[2];
+  return !heads.empty() && heads.back().stride == 0 ? heads.back().size : 1;
+}
+
+/// The one view of q, k and v, if their heads lie side by side.
+static std::optional<StridedView> pack(ArrayRef<StridedView> parts) {
+  StridedView packed = parts.front();
+  int64_t width = packed.getShape()[3], heads = 0;
+  for (const StridedView &part : parts) {
+    int64_t own = part.getShape()[2];
+    packed.axes[2] = part.axes[2];
+    if (part.base != packed.base || part.axes != packed.axes ||
+        part.offset != packed.offset + heads * width ||
+        (own > 1 && part.axes[2] != StridedView::Axis{{own, width}}))
+      return std::nullopt;
+    heads += own;
+  }
+  packed.axes[2] = {{heads, width}};
+  return packed.canBuild() ? std::optional(packed) : std::nullopt;
+}
+
+/// Replaces a `[batch..., S, D]` result by `y`, `[B, S, H, D]`, and drops those
+/// of the views after it that only undo the difference.
+static void replaceResult(Value result, Tensor y) {
+  Value last = reshape(transpose(y, {0, 2, 1, 3}), shapeOf(result));
+  result.replaceAllUsesWith(last);
+  while (last.hasOneUse() && isa<ReshapeOp, TransposeOp>(*last.user_begin()))
+    last = last.user_begin()->getResult(0);
+  Value direct = StridedView::trace(last, shapeOf(last)).build(y.builder());
+  last.replaceAllUsesWith(direct);
+}
+
+namespace {
+class Recognizer {
+public:
+  Recognizer(func::FuncOp function, VariableTable &variables,
+             DenseMap<Operation *, Verdict> verdicts);
+
+  bool suits(Spelling &spelling) const;
+  void rewrite(Spelling &spelling);
+
+private:
+  /// As `traceHeads`, past the scales that the op can apply to the scores.
+  StridedView traceScaled(Value operand, bool isFlipped, int64_t heads) const;
+  int64_t countHeads(MatMulOp scores) const;
+
+  VariableTable &variables;
+  DenseMap<Operation *, Verdict> verdicts;
+  bool isTraining;
+  DenseSet<Value> needsGradient;
+  Masks masks;
+};
+} // namespace
+
+Recognizer::Recognizer(func::FuncOp function, VariableTable &variables,
+                       DenseMap<Operation *, Verdict> verdicts)
+    : variables(variables), verdicts(std::move(verdicts)),
+      isTraining(getEntryKind(function) == "train"), masks(variables) {
+  if (!isTraining)
+    return;
+  for (Operation &op : function.front())
+    for (Value result : llvm::make_filter_range(op.getResults(), isFloat)) {
+      VariableOp source = variables.getSource(result);
+      if (source ? source.getRole() == Role::Parameter
+                 : llvm::any_of(op.getOperands(), [&](Value operand) {
+                     return needsGradient.contains(operand);
+                   }))
+        needsGradient.insert(result);
+    }
+}
+
+bool Recognizer::suits(Spelling &spelling) const {
+  MatMulOp scores = spelling.scores;
+  int64_t width =
+      shapeOf(scores.getLhs()).end()[scores.getTransposeLhs() ? -2 : -1];
+  bool isSupported = width % headMultiple == 0 && width <= widestHead &&
+                     width == shapeOf(spelling.mix).back() &&
+                     shapeOf(scores).back() > 1;
+  // A mask or a softmax is no hazard here: the library keeps scores in FP32.
+  auto mayBeHalf = [&](Operation *op) {
+    auto pin = op->getAttrOfType<StringAttr>(attr::pin);
+    return (!pin || pin == "half") && !isHalf(op->getOperand(0)) &&
+           (!isa<MatMulOp>(op) || verdicts.lookup(op).pin == Pin::Half);
+  };
+  return isSupported && llvm::all_of(spelling.ops, mayBeHalf) &&
+         llvm::none_of(spelling.masks, [&](const Spelling::Mask &mask) {
+           return needsGradient.contains(mask.getSource());
+         });
+}
+
+StridedView Recognizer::traceScaled(Value operand, bool isFlipped,
+                                    int64_t heads) const {
+  return traceHeads(operand, isFlipped, heads, [&](Operation *op) {
+    // A scale may be what brings its operand into the half range.
+    return verdicts.lookup(op).pin == Pin::Full ? Value()
+                                                : matchScale(op).first;
+  });
+}
+
+/// Any split of the batch axes into B and H is right. The best one is that in
+/// which q already lies in memory.
+int64_t Recognizer::countHeads(MatMulOp scores) const {
+  StridedView q =
+      traceScaled(scores.getLhs(), scores.getTransposeLhs(), /*heads=*/1);
+  Shape shape = q.getShape();
+  if (shape[0] > 1 && shape[1] > 1 && q.axes[0].back().stride == shape[3])
+    return q.axes[0].back().size;
+  return shapeOf(scores).size() > 3 ? shapeOf(scores).end()[-3] : 1;
+}
+
+void Recognizer::rewrite(Spelling &spelling) {
+  MatMulOp scores = spelling.scores, mix = spelling.mix;
+  int64_t heads = countHeads(scores);
+  std::array<StridedView, 3> views = {
+      traceScaled(scores.getLhs(), scores.getTransposeLhs(), heads),
+      traceScaled(scores.getRhs(), !scores.getTransposeRhs(), heads),
+      traceHeads(mix.getRhs(), mix.getTransposeRhs(), heads)};
+  auto &[q, k, v] = views;
+  for (Operation *op : llvm::concat<Operation *>(q.skipped, k.skipped)) {
+    spelling.scale *= matchScale(op).second;
+    spelling.ops.push_back(op);
+  }
+  if (countRepeats(k) > 1 && countRepeats(k) == countRepeats(v)) {
+    k.axes[2].pop_back();
+    v.axes[2].pop_back();
+  }
+
+  TensorBuilder b(mix);
+  SmallVector<Value, 3> operands;
+  if (std::optional<StridedView> packed = pack(views))
+    operands.push_back(packed->build(b));
+  else
+    for (const StridedView &view : views)
+      operands.push_back(view.build(b));
+
+  Shape shape = q.getShape();
+  Shape rows = {shape[0], heads, shape[1], k.getShape()[1]};
+  auto [bias, isCausal] = masks.simplify(
+      b,
+      llvm::map_to_vector(spelling.masks,
+                          std::mem_fn(&Spelling::Mask::buildTerm)),
+      rows);
+  rows.back() = 1;
+
+  DropoutOp dropout = spelling.dropout;
+  APFloat ratio = dropout ? dropout.getRatio() : APFloat(0.0F);
+  Value counter;
+  if (!ratio.isZero())
+    counter = b.read(variables.getCounter(control::randomCounter));
+  RankedTensorType type = mix.getType().clone(shape);
+  auto attention = b.create<AttentionOp>(
+      type, isTraining ? type.clone(rows) : Type(), operands, bias, counter,
+      APFloat(static_cast<float>(spelling.scale)), isCausal, ratio,
+      counter ? dropout.getStream() : 0);
+  // A policy and a report still find each node.
+  attention->setLoc(b.getFusedLoc(llvm::map_to_vector(
+      spelling.ops, [](Operation *op) { return op->getLoc(); })));
+  Verdict{Pin::Half, verdicts.lookup(mix).basis,
+          "fused attention, whose scores, softmax and sums are FP32"}
+      .impose(attention);
+  replaceResult(mix, b.wrap(attention.getResult()));
+}
+
+namespace {
+struct RecognizeAttention
+    : demi::impl::RecognizeAttentionBase<RecognizeAttention> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    FloatType half = parseHalfType(precision, getOperation());
+    if (!half)
+      return signalPassFailure();
+    VariableTable variables(getOperation());
+    TensorScanner scanner;
+    for (auto function :
+         llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      SmallVector<Spelling, 0> spellings;
+      for (auto softmax : function.getOps<SoftmaxOp>())
+        if (std::optional<Spelling> spelling = Spelling::match(softmax))
+          spellings.push_back(std::move(*spelling));
+      if (spellings.empty())
+        continue;
+      Recognizer recognizer(
+          function, variables,
+          judgeForwardOps(function, variables, half, scanner));
+      llvm::erase_if(spellings,
+                     [&](Spelling &one) { return !recognizer.suits(one); });
+      // The result of one attention can be the scores of the next.
+      DenseSet<Operation *> replaced;
+      for (Spelling &spelling : spellings)
+        if (!replaced.contains(spelling.scores)) {
+          recognizer.rewrite(spelling);
+          replaced.insert(spelling.mix);
+        }
+      // This leaves one bias for all the layers that share a mask.
+      eraseDeadOps(function);
+      IRRewriter rewriter(&getContext());
+      DominanceInfo dominance;
+      eliminateCommonSubExpressions(rewriter, dominance, function);
+    }
+  }
+};
+} // namespace
