@@ -5,6 +5,7 @@
 #include "compiler/Describe.h"
 #include "compiler/Linker.h"
 #include "compiler/MachineCode.h"
+#include "passes/Library/Passes.h"
 #include "passes/Passes.h"
 #include "runtime/format/Error.h"
 
@@ -13,30 +14,40 @@ using namespace demi;
 
 void demi::addBackendPasses(OpPassManager &passes, StringRef target) {
   bool gpu = Target::parse(target).isGPU();
+  if (gpu)
+    addLibraryLayoutPasses(passes);
   passes.addPass(createDecompose({gpu}));
   passes.addNestedPass<func::FuncOp>(createFuse({gpu}));
   passes.addPass(createPlanMemory({gpu}));
 }
 
+/// The bytes of `Description::code_offset`.
+static std::string generateCode(ModuleOp module, const Target &target,
+                                StageDump &dump) {
+  PassManager passes(module.getContext());
+  passes.addPass(target.isGPU() ? createEmitGPUKernels({target.architecture})
+                                : createEmitCPUKernels({target.lanes}));
+  if (failed(dump.run(passes, module)))
+    throw Error("a kernel could not be generated, which is a bug in demi");
+  Block &kernels = module.getBody()->back().getRegion(0).front();
+  if (kernels.empty())
+    return "";
+  return target.isGPU() ? compileToPTX(kernels, target, dump) + '\0'
+                        : linkSharedObject(compileToObjects(kernels, target));
+}
+
 Program demi::emitProgram(ModuleOp module, StringRef targetName,
                           StageDump dump) {
   Target target = Target::parse(targetName);
-  PassManager passes(module.getContext());
-  passes.addPass(createEmitCPUKernels({.lanes = target.lanes}));
-  if (failed(dump.run(passes, module)))
-    throw Error("a kernel could not be generated, which is a bug in demi");
-  std::vector<std::string> objects =
-      compileKernels(*module.getOps<ModuleOp>().begin(), target);
-
+  std::string code = generateCode(module, target, dump);
   Program program = describeProgram(module);
   format::DescriptionT &description = program.description;
   description.producer = "demi " DEMI_VERSION;
-  description.target = "cpu";
+  description.target = target.isGPU() ? "cuda" : "cpu";
   description.features = target.features;
   description.precision = "fp32";
   description.loss = "none";
-  if (!objects.empty()) {
-    std::string code = linkSharedObject(objects);
+  if (!code.empty()) {
     description.code_offset = appendData(program, {code.data(), code.size()});
     description.code_bytes = code.size();
   }

@@ -3,6 +3,7 @@
 #include "compiler/Describe.h"
 
 #include "dialects/demi/VariableTable.h"
+#include "passes/Codegen/Stages.h"
 #include "passes/Entry.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -50,24 +51,34 @@ static std::unique_ptr<format::WindowT> describeWindow(Op op) {
   return window;
 }
 
+static format::KernelT describeKernel(Operation *op) {
+  format::KernelT kernel;
+  kernel.symbol = getString(op->getAttr(attr::kernel));
+  kernel.schedule = getScheduleName(op);
+  kernel.tasks = getInteger(op->getAttr(attr::tasks));
+  if (Attribute threads = op->getAttr(attr::threads))
+    kernel.threads = static_cast<int32_t>(getInteger(threads));
+  kernel.accumulates = isa<ScatterAddOp>(op);
+  return kernel;
+}
+
 static format::OperationUnion describeOperation(Operation *op) {
   format::OperationUnion operation;
+  if (op->hasAttr(attr::kernel)) {
+    operation.Set(describeKernel(op));
+    return operation;
+  }
   auto convolution = [&](Direction direction) {
     return [&operation, direction](auto conv) {
       format::ConvolutionT described;
       described.direction = direction;
       described.window = describeWindow(conv);
       described.groups = conv.getGroups();
+      described.channels_last_weight = conv.getChannelsLastWeight();
       operation.Set(std::move(described));
     };
   };
   TypeSwitch<Operation *>(op)
-      .Case([&](FusionOp fusion) {
-        operation.Set(format::KernelT{{},
-                                      getString(op->getAttr(attr::kernel)),
-                                      stringifyEnum(fusion.getSchedule()).str(),
-                                      getInteger(op->getAttr(attr::tasks))});
-      })
       .Case([&](MatMulOp product) {
         operation.Set(format::MatMulT{
             {}, product.getTransposeLhs(), product.getTransposeRhs()});
@@ -75,6 +86,18 @@ static format::OperationUnion describeOperation(Operation *op) {
       .Case<ConvOp>(convolution(Direction::Forward))
       .Case<ConvInputGradOp>(convolution(Direction::InputGradient))
       .Case<ConvWeightGradOp>(convolution(Direction::WeightGradient))
+      .Case<AttentionOp, AttentionGradOp>([&](auto attention) {
+        format::AttentionT described;
+        described.direction = isa<AttentionOp>(op) ? Direction::Forward
+                                                   : Direction::InputGradient;
+        described.scale = attention.getScale().convertToFloat();
+        described.packed = attention.getHeads().size() == 1;
+        described.has_bias = attention.getBias() != nullptr;
+        described.causal = attention.getCausal();
+        described.ratio = attention.getRatio().convertToFloat();
+        described.stream = static_cast<int64_t>(attention.getStream());
+        operation.Set(std::move(described));
+      })
       .Case<PoolOp, PoolGradOp>([&](auto pool) {
         format::PoolT described;
         described.direction =

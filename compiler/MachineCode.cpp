@@ -1,4 +1,4 @@
-//===- MachineCode.cpp - From vector loops to x86 -------------------------===//
+//===- MachineCode.cpp - From kernels to x86 or PTX -----------------------===//
 
 #include "compiler/MachineCode.h"
 
@@ -6,6 +6,7 @@
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
 #include "mlir/Conversion/LLVMCommon/TypeConverter.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
@@ -18,6 +19,7 @@
 #include "mlir/IR/Threading.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/DialectConversion.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -28,6 +30,8 @@
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
 
 using namespace mlir;
 using namespace demi;
@@ -44,7 +48,7 @@ static constexpr const char *llvmPipeline =
     "loop-mssa(loop-rotate,licm),early-cse<memssa>,"
     "instcombine<no-verify-fixpoint>,simplifycfg)";
 
-static LogicalResult lowerToLLVM(ModuleOp module) {
+static LogicalResult lowerToLLVM(ModuleOp module, bool isGPU) {
   MLIRContext *context = module.getContext();
   // LLVM would call the C library once for each lane. It still does for sin,
   // cos and pow, whose polynomials are wrong for large or negative arguments.
@@ -73,33 +77,58 @@ static LogicalResult lowerToLLVM(ModuleOp module) {
   populateVectorToLLVMConversionPatterns(types, patterns);
   LLVMConversionTarget target(*context);
   target.addLegalOp<ModuleOp>();
+  if (isGPU) {
+    // Among these are calls to libdevice, which must never be the choice.
+    populateGpuToNVVMConversionPatterns(types, patterns, /*benefit=*/0);
+    target.addLegalDialect("nvvm");
+  }
   return applyFullConversion(module, target, std::move(patterns));
 }
 
 static std::unique_ptr<llvm::TargetMachine>
 createMachine(const Target &target) {
-  static const llvm::Triple triple("x86_64-unknown-linux-gnu");
-  static const llvm::Target *x86 = [] {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-    std::string unused;
-    return llvm::TargetRegistry::lookupTarget(triple, unused);
-  }();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+  });
+  llvm::Triple triple(target.isGPU() ? "nvptx64-nvidia-cuda"
+                                     : "x86_64-unknown-linux-gnu");
+  // LLVM picks the oldest PTX that knows the GPU, which most drivers read.
+  std::string processor = target.isGPU() ? target.features.front() : "x86-64";
+  std::string features =
+      target.isGPU() ? "" : "+" + llvm::join(target.features, ",+");
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  return std::unique_ptr<llvm::TargetMachine>(x86->createTargetMachine(
-      triple, "x86-64", "+" + llvm::join(target.features, ",+"), options,
-      llvm::Reloc::PIC_));
+  std::string unused;
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm::TargetRegistry::lookupTarget(triple, unused)
+          ->createTargetMachine(triple, processor, features, options,
+                                llvm::Reloc::PIC_));
 }
 
-static LogicalResult compileObject(ModuleOp module, const Target &target,
-                                   std::string &object) {
+namespace {
+/// Kernels that LLVM compiles together.
+struct Unit {
+  LogicalResult compile(const Target &target, bool keepsIR);
+
+  OwningOpRef<ModuleOp> module;
+  /// An object or PTX, and on request the text of the IR behind it.
+  std::string output = "", ir = "";
+};
+} // namespace
+
+LogicalResult Unit::compile(const Target &target, bool keepsIR) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code;
-  if (failed(lowerToLLVM(module)) ||
-      !(code = translateModuleToLLVMIR(module, context)))
+  if (failed(lowerToLLVM(*module, target.isGPU())) ||
+      !(code = translateModuleToLLVMIR(*module, context)))
     return failure();
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(target);
   code->setTargetTriple(machine->getTargetTriple());
@@ -108,6 +137,8 @@ static LogicalResult compileObject(ModuleOp module, const Target &target,
     if (function.isDeclaration())
       continue;
     function.setDoesNotThrow();
+    if (target.isGPU())
+      continue;
     function.addFnAttr("tune-cpu", "x86-64-v4");
     function.addFnAttr("prefer-vector-width",
                        std::to_string(32 * target.lanes));
@@ -119,40 +150,70 @@ static LogicalResult compileObject(ModuleOp module, const Target &target,
       llvm::wrap(code.get()), llvmPipeline,
       reinterpret_cast<LLVMTargetMachineRef>(machine.get()), options)));
   LLVMDisposePassBuilderOptions(options);
+  if (keepsIR)
+    llvm::raw_string_ostream(ir) << *code;
 
   SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);
-  llvm::legacy::PassManager emitter;
-  if (machine->addPassesToEmitFile(emitter, stream, nullptr,
-                                   llvm::CodeGenFileType::ObjectFile))
-    return failure();
-  emitter.run(*code);
-  object = bytes.str();
+  {
+    // Text is flushed when the passes are destroyed.
+    llvm::legacy::PassManager emitter;
+    if (machine->addPassesToEmitFile(emitter, stream, nullptr,
+                                     target.isGPU()
+                                         ? llvm::CodeGenFileType::AssemblyFile
+                                         : llvm::CodeGenFileType::ObjectFile))
+      return failure();
+    emitter.run(*code);
+  }
+  output = bytes.str();
   return success();
 }
 
-std::vector<std::string> demi::compileKernels(ModuleOp kernels,
-                                              const Target &target) {
-  MLIRContext *context = kernels.getContext();
+static std::vector<Unit> compileUnits(Block &kernels, size_t kernelsPerUnit,
+                                      const Target &target, bool keepsIR) {
+  Location loc = kernels.getParentOp()->getLoc();
+  MLIRContext *context = loc.getContext();
   context->loadDialect<cf::ControlFlowDialect>();
   registerBuiltinDialectTranslation(*context);
   registerLLVMDialectTranslation(*context);
+  if (target.isGPU()) {
+    registerNVVMDialectTranslation(*context);
+    context->getOrLoadDialect("nvvm");
+  }
 
-  std::vector<OwningOpRef<ModuleOp>> parts;
-  for (size_t moved = 0; !kernels.getBody()->empty(); ++moved) {
-    if (moved % kernelsPerObject == 0)
-      parts.emplace_back(ModuleOp::create(kernels.getLoc()));
-    Block *part = parts.back()->getBody();
-    kernels.getBody()->front().moveBefore(part, part->end());
+  std::vector<Unit> units;
+  for (size_t moved = 0; !kernels.empty(); ++moved) {
+    if (moved % kernelsPerUnit == 0)
+      units.push_back({ModuleOp::create(loc)});
+    Block *part = units.back().module->getBody();
+    kernels.front().moveBefore(part, part->end());
   }
   std::string cause;
   ScopedDiagnosticHandler handler(
       context, [&](Diagnostic &diagnostic) { cause = diagnostic.str(); });
-  std::vector<std::string> objects(parts.size());
-  if (failed(failableParallelForEachN(context, 0, parts.size(), [&](size_t i) {
-        return compileObject(*parts[i], target, objects[i]);
+  if (failed(failableParallelForEach(context, units, [&](Unit &unit) {
+        return unit.compile(target, keepsIR);
       })))
     throw Error("LLVM could not compile a kernel, which is a bug in demi: " +
                 cause);
+  return units;
+}
+
+std::vector<std::string> demi::compileToObjects(Block &kernels,
+                                                const Target &target) {
+  std::vector<std::string> objects;
+  for (Unit &unit :
+       compileUnits(kernels, kernelsPerObject, target, /*keepsIR=*/false))
+    objects.push_back(std::move(unit.output));
   return objects;
+}
+
+std::string demi::compileToPTX(Block &kernels, const Target &target,
+                               StageDump &dump) {
+  Unit unit = std::move(
+      compileUnits(kernels, /*kernelsPerUnit=*/SIZE_MAX, target, dump.isOn())
+          .front());
+  dump.writeText("kernels.ll", unit.ir);
+  dump.writeText("kernels.ptx", unit.output);
+  return std::move(unit.output);
 }

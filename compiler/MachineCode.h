@@ -1,21 +1,25 @@
-//===- MachineCode.h - From vector loops to x86 -----------------*- C++ -*-===//
+//===- MachineCode.h - From kernels to x86 or PTX ---------------*- C++ -*-===//
+//
+// These take the kernels out of their block, and throw `demi::Error`.
+//
+//===----------------------------------------------------------------------===//
 
 #ifndef DEMI_COMPILER_MACHINECODE_H
 #define DEMI_COMPILER_MACHINECODE_H
 
+#include "compiler/StageDump.h"
 #include "compiler/Target.h"
-
-#include "mlir/IR/BuiltinOps.h"
-
-#include <string>
-#include <vector>
 
 namespace demi {
 
-/// The functions that `demi-emit-cpu-kernels` wrote, as ELF object files. This
-/// uses up `kernels`. Throws `demi::Error`.
-std::vector<std::string> compileKernels(mlir::ModuleOp kernels,
-                                        const Target &target);
+/// ELF objects that together define what `demi-emit-cpu-kernels` wrote.
+std::vector<std::string> compileToObjects(mlir::Block &kernels,
+                                          const Target &target);
+
+/// One module with what `demi-emit-gpu-kernels` wrote. `dump` gets it as
+/// `kernels.ptx`, and the LLVM IR that it was made from as `kernels.ll`.
+std::string compileToPTX(mlir::Block &kernels, const Target &target,
+                         StageDump &dump);
 
 } // namespace demi
 

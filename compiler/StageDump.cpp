@@ -12,14 +12,20 @@
 using namespace mlir;
 using namespace demi;
 
-void StageDump::write(StringRef stage, ModuleOp module) {
-  if (folder.empty())
+void StageDump::writeText(StringRef name, StringRef text) {
+  if (!isOn())
     return;
   std::error_code failure;
   std::filesystem::create_directories(folder, failure);
   if (failure)
     throw Error("cannot create the folder " + quoted(folder.string()) + ": " +
                 failure.message());
+  OutputFile(folder / name.str()).write(std::string_view(text)).commit();
+}
+
+void StageDump::write(StringRef stage, ModuleOp module) {
+  if (!isOn())
+    return;
   std::string text;
   llvm::raw_string_ostream stream(text);
   module.print(stream, OpPrintingFlags()
@@ -29,9 +35,8 @@ void StageDump::write(StringRef stage, ModuleOp module) {
                            .useLocalScope()
                            .assumeVerified());
   stage.consume_front("demi-");
-  OutputFile(folder / llvm::formatv("{0,0+2}-{1}.mlir", count++, stage).str())
-      .write(text + "\n")
-      .commit();
+  writeText(llvm::formatv("{0,0+2}-{1}.mlir", count++, stage).str(),
+            text + "\n");
 }
 
 namespace {

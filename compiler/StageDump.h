@@ -16,6 +16,7 @@ public:
   explicit StageDump(std::filesystem::path folder = {})
       : folder(std::move(folder)) {}
 
+  bool isOn() const { return !folder.empty(); }
   void write(llvm::StringRef stage, mlir::ModuleOp module);
   /// Writes a file of that very name.
   void writeText(llvm::StringRef name, llvm::StringRef text);

@@ -10,7 +10,26 @@
 
 using namespace demi;
 
+/// Those that both LLVM and CUDA 13 know.
+static constexpr int64_t architectures[] = {75, 80,  86,  87,  89,
+                                            90, 100, 103, 120, 121};
+
+static Target parseCuda(llvm::StringRef name) {
+  std::string known;
+  for (int64_t architecture : architectures) {
+    std::string feature = "sm_" + std::to_string(architecture);
+    if (name == "cuda:" + feature || (name == "cuda" && architecture == 80))
+      return {{feature}, /*lanes=*/0, architecture >= 80, architecture};
+    known += (known.empty() ? "" : ", ") + feature;
+  }
+  throw Error("unknown target " + quoted(name) +
+              "\nnote: the architectures are " + known +
+              "; a program also runs on any later GPU");
+}
+
 Target Target::parse(llvm::StringRef name) {
+  if (name == "cuda" || name.starts_with("cuda:"))
+    return parseCuda(name);
   Target avx2{{"avx2", "fma", "f16c", "bmi", "bmi2"}, /*lanes=*/8};
   Target avx512{avx2.features, /*lanes=*/16, hostHasFeature("avx512bf16")};
   llvm::append_values(avx512.features, "avx512f", "avx512bw", "avx512dq",
@@ -21,10 +40,9 @@ Target Target::parse(llvm::StringRef name) {
   if (name == "cpu:avx512")
     return avx512;
   if (name != "cpu")
-    throw Error(
-        (name.starts_with("cuda") ? "there is no CUDA back end for target "
-                                  : "unknown target ") +
-        quoted(name) + "\nnote: the targets are cpu, cpu:avx2 and cpu:avx512");
+    throw Error("unknown target " + quoted(name) +
+                "\nnote: the targets are cpu, cpu:avx2, cpu:avx512, cuda and "
+                "cuda:sm_90 and the like");
   for (const Target &target : {avx512, avx2})
     if (llvm::all_of(target.features, hostHasFeature))
       return target;

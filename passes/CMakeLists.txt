@@ -1,4 +1,5 @@
 add_subdirectory(Convert)
+add_subdirectory(Library)
 add_subdirectory(Lower)
 
 demi_add_library(DemiPasses
@@ -8,10 +9,16 @@ demi_add_library(DemiPasses
   Codegen/BodyEmitter.cpp
   Codegen/CPUKernel.cpp
   Codegen/CPUTiling.cpp
-  Codegen/EmitCPUKernels.cpp
+  Codegen/EmitKernels.cpp
+  Codegen/GPUKernel.cpp
+  Codegen/GPUMath.cpp
+  Codegen/GPUPool.cpp
+  Codegen/GPUScatter.cpp
+  Codegen/GPUTiling.cpp
   Codegen/IndexMap.cpp
   Codegen/LaneBuilder.cpp
   Codegen/Stages.cpp
+  Codegen/ThreadBuilder.cpp
   Entry.cpp
   Fusion/BlockReductions.cpp
   Fusion/Decompose.cpp

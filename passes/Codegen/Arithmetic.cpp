@@ -7,6 +7,8 @@
 
 #include "passes/Codegen/Arithmetic.h"
 
+#include "passes/Codegen/GPUMath.h"
+
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -34,6 +36,9 @@ static Value extreme(LaneBuilder &b, bool largest, Value lhs, Value rhs) {
   if (!holdsFloats(lhs))
     return largest ? b.apply<arith::MaxSIOp>(lhs, rhs)
                    : b.apply<arith::MinSIOp>(lhs, rhs);
+  if (b.hasAmpereInstructions())
+    return largest ? b.apply<arith::MaximumFOp>(lhs, rhs)
+                   : b.apply<arith::MinimumFOp>(lhs, rhs);
   Value wins = b.compare(largest ? FloatTest::OGT : FloatTest::OLT, lhs, rhs);
   Value chosen = b.select(wins, lhs, rhs);
   return b.select(isNaN(b, lhs), lhs, chosen);
@@ -60,23 +65,24 @@ static Value emitUnary(LaneBuilder &b, UnaryKind kind, Value x) {
   case UnaryKind::Round:
     return b.create<math::RoundEvenOp>(x);
   case UnaryKind::Exp:
-    return b.create<math::ExpOp>(x);
+    return b.isGPU() ? gpu_math::exp(b, x) : b.create<math::ExpOp>(x);
   case UnaryKind::Log:
     return b.create<math::LogOp>(x);
   case UnaryKind::Sqrt:
     return b.create<math::SqrtOp>(x);
   case UnaryKind::Tanh:
-    return b.create<math::TanhOp>(x);
+    return b.isGPU() ? gpu_math::tanh(b, x) : b.create<math::TanhOp>(x);
   case UnaryKind::Sigmoid: {
-    Value one = b.number(x, 1), power = b.create<math::ExpOp>(negate(b, x));
+    Value one = b.number(x, 1);
+    Value power = emitUnary(b, UnaryKind::Exp, negate(b, x));
     return b.apply<arith::DivFOp>(one, b.apply<arith::AddFOp>(power, one));
   }
   case UnaryKind::Erf:
-    return b.create<math::ErfOp>(x);
+    return b.isGPU() ? gpu_math::erf(b, x) : b.create<math::ErfOp>(x);
   case UnaryKind::Sin:
-    return b.create<math::SinOp>(x);
+    return b.isGPU() ? gpu_math::sin(b, x) : b.create<math::SinOp>(x);
   case UnaryKind::Cos:
-    return b.create<math::CosOp>(x);
+    return b.isGPU() ? gpu_math::cos(b, x) : b.create<math::CosOp>(x);
   case UnaryKind::Not:
     return b.apply<arith::XOrIOp>(x, 1);
   }
@@ -112,7 +118,8 @@ static Value emitBinary(LaneBuilder &b, BinaryKind kind, Value lhs, Value rhs) {
   case BinaryKind::Min:
     return extreme(b, kind == BinaryKind::Max, lhs, rhs);
   case BinaryKind::Pow:
-    return b.apply<math::PowFOp>(lhs, rhs);
+    return b.isGPU() ? gpu_math::pow(b, lhs, rhs)
+                     : b.apply<math::PowFOp>(lhs, rhs);
   case BinaryKind::And:
     return b.apply<arith::AndIOp>(lhs, rhs);
   case BinaryKind::Or:
@@ -142,6 +149,9 @@ static Value emitCompare(LaneBuilder &b, Predicate predicate, Value lhs,
 
 /// In integers, since LLVM calls a function for each lane on most processors.
 static Value roundToBF16(LaneBuilder &b, Value x) {
+  if (b.hasAmpereInstructions())
+    return b.convert<arith::BitcastOp>(
+        b.convert<arith::TruncFOp>(x, b.getBF16Type()), b.getI16Type());
   Value bits = b.convert<arith::BitcastOp>(x, b.getI32Type());
   Value isOdd = b.apply<arith::AndIOp>(b.apply<arith::ShRUIOp>(bits, 16), 1);
   Value rounded = b.add(b.add(bits, 0x7fff), isOdd);
@@ -158,14 +168,14 @@ static Value widenBF16(LaneBuilder &b, Value bits) {
 static Value truncateSaturating(LaneBuilder &b, Value x) {
   Value result = b.convert<arith::FPToSIOp>(x, b.getI64Type());
   Value above = b.compare(FloatTest::OGE, x, b.number(x, 0x1p63));
-  result = b.select(above, b.index(Int64::max()), result);
+  result = b.select(above, b.integer(result, Int64::max()), result);
   Value below = b.compare(FloatTest::OLE, x, b.number(x, -0x1p63));
-  result = b.select(below, b.index(Int64::min()), result);
-  return b.select(isNaN(b, x), b.index(0), result);
+  result = b.select(below, b.integer(result, Int64::min()), result);
+  return b.select(isNaN(b, x), b.integer(result, 0), result);
 }
 
 /// In a kernel, a half type is only ever cast to or from FP32.
-static Value emitCast(LaneBuilder &b, Value x, Type from, Type to) {
+Value demi::emitCast(LaneBuilder &b, Value x, Type from, Type to) {
   if (from == to)
     return x;
   if (from.isBF16() || to.isBF16())
@@ -223,7 +233,7 @@ Value demi::emitIdentity(LaneBuilder &b, ReduceKind kind, Type element) {
     return b.constant(b.getZeroAttr(element));
   bool isMax = kind == ReduceKind::Max;
   if (element.isInteger())
-    return b.index(isMax ? Int64::min() : Int64::max());
+    return b.constant(b.getI64IntegerAttr(isMax ? Int64::min() : Int64::max()));
   constexpr float infinity = std::numeric_limits<float>::infinity();
   return b.constant(b.getF32FloatAttr(isMax ? -infinity : infinity));
 }

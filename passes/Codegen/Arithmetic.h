@@ -12,6 +12,9 @@ namespace demi {
 mlir::Value emitPointwise(LaneBuilder &b, mlir::Operation *op,
                           llvm::ArrayRef<mlir::Value> operands);
 
+mlir::Value emitCast(LaneBuilder &b, mlir::Value x, mlir::Type from,
+                     mlir::Type to);
+
 mlir::Value emitRandom(LaneBuilder &b, ir::RandomOp op, mlir::Value counter,
                        mlir::Value position);
 

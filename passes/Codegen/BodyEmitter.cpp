@@ -38,7 +38,7 @@ BodyEmitter::pullBack(const IndexMap &map, Position at) {
   auto [position, isInside] =
       map.apply(b, spacing.stride ? at.value : expand(at));
   if (spacing.stride)
-    position = b.resize(position, b.getI64Type());
+    position = b.resize(position, b.getPositionType());
   return {{position, spacing}, isInside};
 }
 
@@ -53,7 +53,8 @@ Value BodyEmitter::get(Value value, Position at) {
 Value BodyEmitter::load(BlockArgument input, Position at) {
   Value position = at.spacing.stride == 1 ? b.add(at.value, step) : expand(at);
   return b.load(context.buffers[input.getArgNumber()], elementTypeOf(input),
-                position, at.spacing.isUniform() ? 0 : lanes);
+                position, at.spacing.isUniform() ? 0 : lanes,
+                at.spacing.stride == 1 && at.spacing.isAligned);
 }
 
 Value BodyEmitter::emit(Operation *op, Position at) {
@@ -87,10 +88,7 @@ Value BodyEmitter::emit(Operation *op, Position at) {
 Value BodyEmitter::emitGather(GatherOp op, Position at) {
   int64_t extent = shapeOf(op.getInput())[op.getAxis()];
   Value index = get(op.getIndices(), pullBack(IndexMap(op, 1), at).first);
-  Value isNegative = b.compare(arith::CmpIPredicate::slt, index, b.index(0));
-  index = b.select(isNegative, b.add(index, extent), index);
-  index =
-      b.apply<arith::MinSIOp>(b.apply<arith::MaxSIOp>(index, 0), extent - 1);
+  index = b.clampIndex(index, extent);
 
   IndexMap table(op, 0);
   Position source = pullBack(table, at).first;

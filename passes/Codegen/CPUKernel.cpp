@@ -50,10 +50,9 @@ namespace {
 class KernelWalk {
 public:
   KernelWalk(FusionOp fusion, int64_t lanes)
-      : fusion(fusion),
-        b(UnknownLoc::get(fusion.getContext()), fusion.getContext()),
-        lanes(lanes), columns(static_cast<int64_t>(fusion.getColumns())),
-        stages(fusion), tiling(fusion, stages, lanes) {}
+      : fusion(fusion), b(fusion.getContext()), lanes(lanes),
+        columns(static_cast<int64_t>(fusion.getColumns())), stages(fusion),
+        tiling(fusion, stages, lanes) {}
 
   int64_t emit(StringRef name, ModuleOp kernels);
 

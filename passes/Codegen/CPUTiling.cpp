@@ -71,16 +71,10 @@ static int64_t chooseSegment(FusionOp fusion, const Stages &stages,
 CPUTiling::CPUTiling(FusionOp fusion, const Stages &stages, int64_t lanes)
     : segment(chooseSegment(fusion, stages, lanes)) {
   auto columns = static_cast<int64_t>(fusion.getColumns());
-  rows = {static_cast<int64_t>(fusion.getRows()),
-          llvm::divideCeilSigned(taskElements, columns)};
-  // A task owns the partial sums that it adds to.
-  for (auto reduction : fusion.getBody().getOps<BlockReduceOp>()) {
-    if (reduction.reducesRows())
-      continue;
-    batches = shapeOf(reduction)[0];
-    rows.count = shapeOf(reduction.getInput())[1];
-    rows.size = llvm::divideCeilSigned(rows.count, shapeOf(reduction)[1]);
-  }
+  auto allRows = static_cast<int64_t>(fusion.getRows());
+  rows = getReducedRows(fusion).value_or(
+      Tiles{allRows, llvm::divideCeilSigned(taskElements, columns)});
+  batches = allRows / rows.count;
 
   // Rows are cut only where there are too few of them to go round.
   int64_t width = columns;

@@ -7,12 +7,6 @@
 
 namespace demi {
 
-/// `count` things, in tiles of `size` of which the last may be short.
-struct Tiles {
-  int64_t count = 1, size = 1;
-  int64_t number() const { return llvm::divideCeilSigned(count, size); }
-};
-
 /// A task is one tile of each kind, within one batch.
 struct CPUTiling {
   CPUTiling(ir::FusionOp fusion, const Stages &stages, int64_t lanes);

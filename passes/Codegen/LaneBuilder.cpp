@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -68,6 +69,29 @@ Value LaneBuilder::select(Value condition, Value onTrue, Value onFalse) {
   return create<arith::SelectOp>(condition, onTrue, onFalse);
 }
 
+Value LaneBuilder::offset(Value lhs, Value rhs) {
+  return createOrFold<arith::AddIOp>(lhs, rhs,
+                                     arith::IntegerOverflowFlags::nuw);
+}
+
+static bool isMultiple(Value value, int64_t divisor) {
+  if (auto product = value.getDefiningOp<arith::MulIOp>())
+    value = product.getRhs();
+  APInt factor;
+  return matchPattern(value, m_ConstantInt(&factor)) &&
+         factor.srem(divisor) == 0;
+}
+
+Value LaneBuilder::remainder(Value lhs, int64_t rhs) {
+  // So a bias is seen to be the same for each row, and is loaded once.
+  if (auto sum = lhs.getDefiningOp<arith::AddIOp>();
+      sum && sum.hasNoUnsignedWrap())
+    for (unsigned term : {0, 1})
+      if (isMultiple(sum->getOperand(term), rhs))
+        return remainder(sum->getOperand(1 - term), rhs);
+  return apply<arith::RemUIOp>(lhs, rhs);
+}
+
 Value LaneBuilder::resize(Value value, Type integerType) {
   unsigned from = getElementTypeOrSelf(value).getIntOrFloatBitWidth();
   unsigned to = integerType.getIntOrFloatBitWidth();
@@ -77,16 +101,49 @@ Value LaneBuilder::resize(Value value, Type integerType) {
                    : convert<arith::TruncIOp>(value, integerType);
 }
 
+Value LaneBuilder::clampIndex(Value index, int64_t extent) {
+  Value isNegative =
+      compare(arith::CmpIPredicate::slt, index, integer(index, 0));
+  index = select(isNegative, add(index, extent), index);
+  return apply<arith::MinSIOp>(apply<arith::MaxSIOp>(index, 0), extent - 1);
+}
+
 Value LaneBuilder::address(Value buffer, Type stored, Value position) {
   return create<LLVM::GEPOp>(typeLike(position, buffer.getType()), stored,
                              buffer, ValueRange(position));
 }
 
+Value LaneBuilder::mapLanes(Value value, function_ref<Value(Value)> function) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  if (!vector)
+    return function(value);
+  Value result;
+  for (int64_t lane : llvm::seq(vector.getNumElements())) {
+    Value mapped = function(create<vector::ExtractOp>(value, lane));
+    result = result ? create<vector::InsertOp>(mapped, result, lane)
+                    : spread(mapped, vector.getNumElements());
+  }
+  return result;
+}
+
+/// A GPU moves 16 bytes at once only where they are known to be aligned.
+unsigned LaneBuilder::alignmentOf(Type type, bool isAligned) const {
+  unsigned bytes = getElementTypeOrSelf(type).getIntOrFloatBitWidth() / 8;
+  auto vector = dyn_cast<VectorType>(type);
+  return isGPU() && isAligned && vector
+             ? std::min<unsigned>(bytes * vector.getNumElements(), 16)
+             : bytes;
+}
+
 Value LaneBuilder::load(Value buffer, Type element, Value position,
-                        int64_t lanes) {
+                        int64_t lanes, bool isAligned) {
+  if (isGPU() && isa<VectorType>(position.getType()))
+    return mapLanes(position, [&](Value one) {
+      return load(buffer, element, one, /*lanes=*/0);
+    });
   Type stored = storageType(element);
   Type type = lanes ? VectorType::get(lanes, stored) : stored;
-  unsigned alignment = stored.getIntOrFloatBitWidth() / 8;
+  unsigned alignment = alignmentOf(type, isAligned);
   Value pointer = address(buffer, stored, position), value;
   if (isa<VectorType>(position.getType()))
     value = create<LLVM::masked_gather>(
@@ -99,10 +156,11 @@ Value LaneBuilder::load(Value buffer, Type element, Value position,
   return value;
 }
 
-void LaneBuilder::store(Value buffer, Value position, Value value) {
+void LaneBuilder::store(Value buffer, Value position, Value value,
+                        bool isAligned) {
   if (getElementTypeOrSelf(value).isInteger(1))
     value = resize(value, getI8Type());
   Type stored = getElementTypeOrSelf(value);
   create<LLVM::StoreOp>(value, address(buffer, stored, position),
-                        stored.getIntOrFloatBitWidth() / 8);
+                        alignmentOf(value.getType(), isAligned));
 }

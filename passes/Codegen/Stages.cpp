@@ -11,6 +11,21 @@ using namespace demi::ir;
 /// What a kernel may take of a thread's stack.
 static constexpr int64_t keptBytes = 512 << 10;
 
+std::optional<Tiles> demi::getReducedRows(FusionOp fusion) {
+  for (auto reduction : fusion.getBody().getOps<BlockReduceOp>()) {
+    int64_t rows = shapeOf(reduction.getInput())[1];
+    if (!reduction.reducesRows())
+      return Tiles{rows, llvm::divideCeilSigned(rows, shapeOf(reduction)[1])};
+  }
+  return std::nullopt;
+}
+
+StringRef demi::getScheduleName(Operation *launch) {
+  if (auto fusion = dyn_cast<FusionOp>(launch))
+    return stringifyEnum(fusion.getSchedule());
+  return isa<ScatterAddOp>(launch) ? "scatter" : "pool";
+}
+
 Value demi::getYielded(FusionOp fusion, unsigned result) {
   return fusion.getBody().front().getTerminator()->getOperand(result);
 }

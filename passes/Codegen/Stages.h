@@ -25,6 +25,19 @@ struct Stages {
   llvm::SmallVector<unsigned> rowResults;
 };
 
+/// `count` things, in tiles of `size` of which the last may be short.
+struct Tiles {
+  int64_t count = 1, size = 1;
+  int64_t number() const { return llvm::divideCeilSigned(count, size); }
+};
+
+/// The tiles of one batch's rows that have a partial sum each, if the kernel
+/// reduces down columns. Whoever walks a tile owns that sum.
+std::optional<Tiles> getReducedRows(ir::FusionOp fusion);
+
+/// "map", "row" or "column" for a fusion, and otherwise "pool" or "scatter".
+llvm::StringRef getScheduleName(mlir::Operation *launch);
+
 mlir::Value getYielded(ir::FusionOp fusion, unsigned result);
 
 /// What a stage computes at each element, for results and reductions.

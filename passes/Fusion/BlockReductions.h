@@ -11,7 +11,8 @@ namespace demi {
 /// many threads. The blocks depend on the shape alone, so the sum does not
 /// depend on the number of threads, and reductions of one shape can share a
 /// kernel.
-ir::Tensor reduceInBlocks(ir::TensorBuilder &builder, ir::ReduceOp op);
+ir::Tensor reduceInBlocks(ir::TensorBuilder &builder, ir::ReduceOp op,
+                          bool gpu);
 
 } // namespace demi
 

@@ -99,6 +99,11 @@ static void decomposeComposites(func::FuncOp function,
     return counter;
   };
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
+    // Attention has read the counter itself, which must still advance.
+    if (auto attention = dyn_cast<AttentionOp>(op);
+        attention && attention.getCounter() &&
+        variables.getSource(attention.getCounter()))
+      readCounter();
     TypeSwitch<Operation *>(&op)
         .Case<SoftmaxOp, LogSoftmaxOp, CrossEntropyOp, NormalizeOp, GeluOp,
               DropoutOp, BatchNormOp>([&](auto composite) {
@@ -123,7 +128,7 @@ struct Decompose : demi::impl::DecomposeBase<Decompose> {
       decomposeComposites(function, variables);
       for (auto op : function.getOps<ReduceOp>()) {
         TensorBuilder b(op);
-        op.replaceAllUsesWith(reduceInBlocks(b, op).value());
+        op.replaceAllUsesWith(reduceInBlocks(b, op, gpu).value());
       }
       eraseDeadOps(function);
     }

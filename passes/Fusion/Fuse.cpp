@@ -164,7 +164,7 @@ struct Fuse : demi::impl::FuseBase<Fuse> {
     mergeReads(function);
     eraseDeadOps(function);
     Roots roots(function);
-    std::vector<Launch> launches = groupIntoLaunches(function, roots);
+    std::vector<Launch> launches = groupIntoLaunches(function, roots, gpu);
     DenseSet<Value> stored = findStored(launches, roots);
 
     IRMapping replacements;

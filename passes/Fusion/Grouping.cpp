@@ -3,6 +3,7 @@
 #include "passes/Fusion/Grouping.h"
 
 #include "dialects/demi/Ops.h"
+#include "passes/Fusion/GPULimits.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
@@ -100,7 +101,7 @@ struct Group : Launch {
 
 class Grouping {
 public:
-  explicit Grouping(const Roots &roots) : roots(roots) {}
+  Grouping(const Roots &roots, bool gpu) : roots(roots), gpu(gpu) {}
 
   void addCall(Operation *call);
   void addRoot(Value root);
@@ -115,6 +116,7 @@ private:
   void tryMerge(Group *kept, Group *other);
 
   const Roots &roots;
+  bool gpu;
   std::deque<Group> groups;
   DenseMap<Value, Group *> groupOf;
   /// By a tensor, or by the group that makes it.
@@ -147,7 +149,10 @@ void Grouping::tryMerge(Group *kept, Group *other) {
       !other->readers.lookup_or(kept, true))
     return;
   std::optional<Domain> domain = Domain::join(kept->domain, other->domain);
-  if (!domain || hasDetour(kept, other) || hasDetour(other, kept))
+  if (!domain ||
+      (gpu && domain->reducesRows && domain->partials &&
+       domain->columns > longestRowWithColumnSums) ||
+      hasDetour(kept, other) || hasDetour(other, kept))
     return;
 
   other->absorbedBy = kept;
@@ -239,8 +244,8 @@ std::vector<Launch> Grouping::schedule() {
 }
 
 std::vector<Launch> demi::groupIntoLaunches(func::FuncOp function,
-                                            const Roots &roots) {
-  Grouping grouping(roots);
+                                            const Roots &roots, bool gpu) {
+  Grouping grouping(roots, gpu);
   for (Operation &op : function.front()) {
     if (op.hasTrait<LibraryCall>())
       grouping.addCall(&op);

@@ -34,7 +34,7 @@ struct Launch {
 /// Merges neighbouring roots greedily, and returns the launches in an order
 /// that is valid and close to the program's.
 std::vector<Launch> groupIntoLaunches(mlir::func::FuncOp function,
-                                      const Roots &roots);
+                                      const Roots &roots, bool gpu);
 
 } // namespace demi
 

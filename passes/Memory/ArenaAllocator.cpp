@@ -6,8 +6,8 @@
 
 using namespace demi;
 
-static int64_t roundUp(int64_t bytes) {
-  return static_cast<int64_t>(llvm::alignTo(bytes, ArenaAllocator::alignment));
+int64_t ArenaAllocator::roundUp(int64_t bytes) const {
+  return static_cast<int64_t>(llvm::alignTo(bytes, alignment));
 }
 
 void ArenaAllocator::addHole(int64_t offset, int64_t bytes) {

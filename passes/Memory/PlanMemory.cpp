@@ -3,6 +3,7 @@
 #include "dialects/demi/Tensor.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Entry.h"
+#include "passes/Fusion/GPULimits.h"
 #include "passes/Memory/ArenaAllocator.h"
 #include "passes/Passes.h"
 
@@ -14,6 +15,21 @@ namespace demi {
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
+
+namespace {
+struct Layout {
+  int64_t alignment;
+  /// On a GPU, launches overlap unless one touches what the other writes.
+  /// Sharing memory would put them in line, so a buffer this small keeps its
+  /// own, and a larger one rests for `restingLaunches` before another takes its
+  /// place.
+  int64_t largestPrivate;
+  size_t restingLaunches;
+};
+} // namespace
+
+static constexpr Layout cpuLayout{64, 0, 0};
+static const Layout gpuLayout{256, 64 << 10, size_t(knob("REST", 4))};
 
 static bool isLaunch(Operation *op) {
   return isa<FusionOp>(op) || op->hasTrait<LibraryCall>();
@@ -45,7 +61,7 @@ class ScratchPlan {
 public:
   explicit ScratchPlan(func::FuncOp function);
   /// Annotates the function, and returns the bytes that it needs.
-  int64_t assign();
+  int64_t assign(const Layout &layout);
 
 private:
   bool canOverwrite(WriteOp write);
@@ -95,15 +111,16 @@ bool ScratchPlan::canOverwrite(WriteOp write) {
   });
 }
 
-int64_t ScratchPlan::assign() {
+int64_t ScratchPlan::assign(const Layout &layout) {
   Builder b(function);
-  ArenaAllocator arena;
+  ArenaAllocator arena(layout.alignment);
   for (BlockArgument input : function.getArguments())
     function.setArgAttr(
         input.getArgNumber(), attr::offset,
         b.getI64IntegerAttr(arena.allocate(bytesOf(input.getType()))));
 
   DenseMap<Operation *, SmallVector<std::pair<int64_t, int64_t>>> dying;
+  SmallVector<Operation *> done;
   for (Operation &op : function.front()) {
     if (!isLaunch(&op))
       continue;
@@ -113,14 +130,18 @@ int64_t ScratchPlan::assign() {
       if (!home) {
         int64_t bytes = bytesOf(result.getType()),
                 offset = arena.allocate(bytes);
-        dying[lastUser.at(result)].emplace_back(offset, bytes);
+        if (bytes > layout.largestPrivate)
+          dying[lastUser.at(result)].emplace_back(offset, bytes);
         home = b.getI64IntegerAttr(offset);
       }
       buffers.push_back(home);
     }
     op.setAttr(attr::buffers, b.getArrayAttr(buffers));
-    for (auto [offset, bytes] : dying[&op])
-      arena.release(offset, bytes);
+    done.push_back(&op);
+    if (done.size() > layout.restingLaunches)
+      for (auto [offset, bytes] :
+           dying[done[done.size() - 1 - layout.restingLaunches]])
+        arena.release(offset, bytes);
   }
   return arena.size();
 }
@@ -132,6 +153,7 @@ struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
     VariableTable variables(module);
+    const Layout &layout = gpu ? gpuLayout : cpuLayout;
     int64_t scratchBytes = 0;
     for (auto function : llvm::to_vector(module.getOps<func::FuncOp>())) {
       for (ConstantOp op : llvm::to_vector(function.getOps<ConstantOp>())) {
@@ -140,11 +162,12 @@ struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
                                   .value());
         op.erase();
       }
-      scratchBytes = std::max(scratchBytes, ScratchPlan(function).assign());
+      scratchBytes =
+          std::max(scratchBytes, ScratchPlan(function).assign(layout));
     }
 
     Builder b(module);
-    ArenaAllocator state;
+    ArenaAllocator state(layout.alignment);
     for (auto variable : module.getOps<VariableOp>())
       variable->setAttr(attr::offset, b.getI64IntegerAttr(state.allocate(
                                           bytesOf(variable.getType()))));

@@ -26,7 +26,7 @@ TEST_CASE("live ranges are aligned and apart, and holes merge") {
     }
     auto bytes = static_cast<int64_t>(1 + random() % 1000);
     int64_t offset = arena.allocate(bytes);
-    REQUIRE(offset % ArenaAllocator::alignment == 0);
+    REQUIRE(offset % 64 == 0);
     REQUIRE(offset + bytes <= arena.size());
     REQUIRE(std::ranges::none_of(live, [&](Range other) {
       return offset < other.offset + other.bytes &&

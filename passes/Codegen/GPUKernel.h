@@ -1,0 +1,23 @@
+//===- GPUKernel.h - The kernels of a GPU -----------------------*- C++ -*-===//
+//
+// Each function fills in the kernel that `b` has started for that op, and
+// returns the grid to launch it on.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef DEMI_PASSES_CODEGEN_GPUKERNEL_H
+#define DEMI_PASSES_CODEGEN_GPUKERNEL_H
+
+#include "passes/Codegen/ThreadBuilder.h"
+
+namespace demi {
+
+Grid emitGPUKernel(ThreadBuilder &b, ir::FusionOp op);
+Grid emitGPUKernel(ThreadBuilder &b, ir::PoolOp op);
+Grid emitGPUKernel(ThreadBuilder &b, ir::PoolGradOp op);
+/// The kernel adds to its result, which must start as zeros.
+Grid emitGPUKernel(ThreadBuilder &b, ir::ScatterAddOp op);
+
+} // namespace demi
+
+#endif // DEMI_PASSES_CODEGEN_GPUKERNEL_H
