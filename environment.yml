@@ -32,5 +32,6 @@ dependencies:
   - lit
   - python=3.12
   - clang-tools=21
+  - clangdev=21
   - ruff=0.16
   - mypy=1.20

@@ -1,2 +1,3 @@
 add_subdirectory(demi-opt)
 add_subdirectory(demi)
+add_subdirectory(lint)

@@ -38,10 +38,21 @@ def read_units(build: Path) -> list[Unit]:
     return [unit for unit in units if not unit.source.is_relative_to(build)]
 
 
+def run_tidy(build: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+    plugin = [f"--load={build}/tools/lint/libown-code-only.so", "--checks=demi-own-code-only"]
+    options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", *plugin]
+    return subprocess.run(["clang-tidy", *options, *arguments], capture_output=True, text=True)
+
+
+def finds_planted_fault(build: Path) -> bool:
+    """The plugin chooses what is looked at, so a fault in it would let everything pass."""
+    source = build / "tools/lint/planted.cpp"
+    source.write_text("namespace demi { bool planted(int x) { return x == x; } }\n")
+    return "misc-redundant-expression" in run_tidy(build, source, "--").stdout
+
+
 def check(unit: Unit, build: Path) -> bool:
-    result = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", build, unit.source], capture_output=True, text=True
-    )
+    result = run_tidy(build, "-p", build, unit.source)
     if result.returncode != 0:
         print(result.stdout + result.stderr, flush=True)
         return False
@@ -54,6 +65,9 @@ def main() -> int:
     parser.add_argument("build", type=Path, help="the build folder")
     build = parser.parse_args().build.resolve()
 
+    if not finds_planted_fault(build):
+        print("clang-tidy: a planted fault was not found")
+        return 1
     units = read_units(build)
     changed = [unit for unit in units if not unit.has_passed()]
     print(f"clang-tidy: checking {len(changed)} of {len(units)} files", flush=True)
