@@ -61,22 +61,25 @@ def parse_options() -> argparse.Namespace:
     add("--time-limit", type=float, default=560, metavar="SECONDS", help="for the whole run")
     add("--out", type=Path, default="results", metavar="DIR", help="default: results")
     add("--work", type=Path, metavar="DIR", help="keep the build and the weights there")
-    add("--demi-run", type=Path, metavar="PATH", help="use this one, and build nothing")
-    add("--check-kernels", type=Path, metavar="PATH", help="default: beside demi-run")
+    add("--demi-run", type=Path, metavar="PATH", help="use it and the checkers beside it")
     add("--stand-ins", type=Path, metavar="DIR", help="rehearse with these libraries and no GPU")
     options = parser.parse_args()
     if (BUNDLE / "REHEARSAL").exists() != bool(options.stand_ins):
         parser.error("--stand-ins and a bundle that was made with --rehearsal go together")
+    if options.demi_run and not options.demi_run.is_file():
+        parser.error(f"there is no {options.demi_run}")
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     return options
 
 
 def unpack_kernels(work: Path) -> list[Path]:
-    with tarfile.open(BUNDLE / "kernels.tar.xz") as archive:
+    with tarfile.open(BUNDLE / "kernels.tar.gz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(work / "kernels")
-        return sorted(work / "kernels" / n for n in archive.getnames() if n.endswith(".demi"))
+        # Going by the answers, a program that did not compile fails here too.
+        answers = [name for name in archive.getnames() if name.endswith(".safetensors")]
+    return sorted((work / "kernels" / name).with_suffix(".demi") for name in answers)
 
 
 def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> None:
@@ -84,11 +87,14 @@ def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> N
         [path for path in paths if options.match.search(path.stem)]
         for paths in (unpack_kernels(host.work), find_runs())
     )
-    if not kernels and not runs:
+    checks_cudnn = "checks" in options.only and options.match.search("cudnn")
+    if not (kernels or runs or checks_cudnn):
         raise Failure(f"no program matches {options.match.pattern!r}")
     checks = Checks(host, findings, kernels, runs)
     processes = min(10, len(os.sched_getaffinity(0)))
     jobs = checks.check_jobs((processes + 1) // 2) if "checks" in options.only else []
+    if checks_cudnn:
+        jobs.insert(0, partial(findings.attempt, "cudnn", "graphs", checks.check_cudnn))
     if "sanitizer" in options.only and host.is_rehearsal:
         findings.remarks.append("compute-sanitizer did not run, since it needs a GPU")
     elif "sanitizer" in options.only:
@@ -137,10 +143,11 @@ def run_stages(options: argparse.Namespace, host: Host, findings: Findings) -> N
         if needs_weights and not has_program:
             findings.add("demi", comparison.file("").name, False, "the bundle has no such program")
 
-    has_runtime = bool(options.demi_run)
-    if not has_runtime and stages != {"pytorch"}:
+    if not options.demi_run and stages != {"pytorch"}:
         announce("Building the runtime")
-        has_runtime = findings.attempt("set-up", "build", host.build)
+        host.demi_run.unlink(missing_ok=True)
+        findings.attempt("set-up", "build", host.build)
+    has_runtime = host.demi_run.exists()
     if has_runtime and stages & {"checks", "sanitizer"}:
         announce("Checking")
         try:
@@ -178,12 +185,11 @@ def main() -> int:
         work = (options.work or Path(folder)).resolve()
         work.mkdir(parents=True, exist_ok=True)
         demi_run = (options.demi_run or work / "build/bin/demi-run").resolve()
-        check_kernels = (options.check_kernels or demi_run.with_name("check-kernels")).resolve()
         environment = library_environment()
         if options.stand_ins:
             environment = stand_in_environment(options.stand_ins.resolve(), BUNDLE / "dumps")
         children.write(f"demi's environment: {environment}")
-        host = Host(children, work, demi_run, check_kernels, environment, findings.is_rehearsal)
+        host = Host(children, work, demi_run, environment, findings.is_rehearsal)
         try:
             run_stages(options, host, findings)
         except (Failure, KeyboardInterrupt) as reason:

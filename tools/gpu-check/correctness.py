@@ -21,10 +21,11 @@ BOUNDS = {"fp32": (3e-4, 3e-3), "fp16": (3e-3, 2e-2), "bf16": (1.5e-2, 8e-2)}
 # The longest that one program may take, with the start of CUDA and of its libraries.
 PATIENCE_SECONDS = 60
 SANITIZER_SECONDS = 90
+KERNEL_NAMES = "^(map|row|column|pool|scatter)[0-9]+$"
 SANITIZERS = {
     "memcheck": [],
     # It is far slower, and does not know the barriers that the libraries' kernels use.
-    "racecheck": ["--kernel-name", "kns=demi_"],
+    "racecheck": ["--kernel-name", f"regex={KERNEL_NAMES}"],
 }
 
 
@@ -96,6 +97,17 @@ class Checks:
             ):
                 self.findings.add("kernels", "the end of a process", False, child.fate())
 
+    def check_cudnn(self) -> str:
+        """Convolutions and attentions of many forms, against plain loops."""
+        command = [self.host.demi_run.with_name("demi-check-cudnn")]
+        child = Child(self.host.children, command, self.host.environment)
+        child.wait(3 * PATIENCE_SECONDS)
+        lines = child.end().splitlines()
+        if failed := [line.removeprefix("FAILED ") for line in lines if line.startswith("FAILED")]:
+            raise Failure(f"{len(failed)} cases: {'; '.join(failed)}")
+        child.require_success()
+        return lines[-1]
+
     def train_command(self, run: Path) -> list[str | Path]:
         facts = json.loads(run.read_text())
         data = run.with_name(facts["data"])
@@ -132,7 +144,7 @@ class Checks:
         child.require_success()
         if not reports:
             raise Failure("compute-sanitizer printed no summary")
-        return reports[-1]
+        return str(reports[-1])
 
     def check_jobs(self, processes: int) -> list[Job]:
         shards = [self.kernels[index::processes] for index in range(processes)]

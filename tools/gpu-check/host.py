@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from children import Children, Failure
+from children import Children, Command, Failure
 
 BUNDLE = Path(__file__).resolve().parent
 
@@ -69,34 +69,42 @@ class Host:
     # For what the checks make, which may be large.
     work: Path
     demi_run: Path
-    check_kernels: Path
-    # For those two programs.
+    # For that program and the checkers beside it.
     environment: dict[str, str]
     is_rehearsal: bool
+
+    @property
+    def check_kernels(self) -> Path:
+        return self.demi_run.with_name("check-kernels")
 
     def describe_gpu(self) -> str:
         query = "--query-gpu=name,driver_version,memory.total"
         output = self.children.run(["nvidia-smi", query, "--format=csv,noheader"], {}, 20)
         return output.splitlines()[0]
 
-    def build(self) -> str:
-        """Leaves `demi-run` and `check-kernels` in `work/build/bin`."""
+    def configure(self) -> None:
         headers, source, others = self.work / "include", BUNDLE / "source", BUNDLE / "third-party"
         gather_headers(headers)
         settings = {
             "CMAKE_PREFIX_PATH": others,
-            "CMAKE_PROJECT_demi-runtime_INCLUDE": source / "test/gpu/CheckKernels.cmake",
+            "CMAKE_PROJECT_demi-runtime_INCLUDE": source / "test/gpu/Bundle.cmake",
             "CMAKE_DISABLE_FIND_PACKAGE_dnnl": "ON",
             "CMAKE_DISABLE_FIND_PACKAGE_libzip": "ON",
             "DEMI_CUDA": "ON",
             "DEMI_CUDA_INCLUDE_DIR": headers,
             "DEMI_CUDNN_FRONTEND_INCLUDE_DIR": others / "include",
-            "DEMI_PROGRAM_HEADER": others / "Program_generated.h",
+            "DEMI_GENERATED_INCLUDE_DIR": others / "include",
         }
         cmake, build = find_program("cmake"), self.work / "build"
         flags = [f"-D{name}={value}" for name, value in settings.items()]
         flags += ["-GNinja"] if shutil.which("ninja") else []
         self.children.run([cmake, "-S", source / "runtime", "-B", build, *flags], {}, 120)
-        jobs = str(len(os.sched_getaffinity(0)))
-        self.children.run([cmake, "--build", build, "--parallel", jobs], {}, 3600)
+
+    def build(self) -> str:
+        """Leaves `demi-run` and the checkers in `work/build/bin`."""
+        self.configure()
+        # A checker that does not compile must not keep the others from being built.
+        flags = ["-k0" if shutil.which("ninja") else "-k", f"-j{len(os.sched_getaffinity(0))}"]
+        command: Command = [find_program("cmake"), "--build", self.work / "build", "--", *flags]
+        self.children.run(command, {}, 3600)
         return ""

@@ -132,7 +132,7 @@ def main() -> None:
     model = workload.make_model(False)
     batch_size = workload.dimensions["batch"]
     data = workload.make_data(BATCHES * batch_size)
-    columns = (array.split(batch_size) for array in data.values())
+    columns = (torch.split(array, batch_size) for array in data.values())
     batches = [[as_channels_last(x.to(device)) for x in row] for row in zip(*columns, strict=True)]
 
     def start(precision: str) -> Training:

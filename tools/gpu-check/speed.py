@@ -18,7 +18,7 @@ WARM_UP_STEPS = 10
 PROFILED_STEPS = 5
 # Beyond the spread of PyTorch's own runs, as shares of the value.
 ALLOWANCES = {"loss": 0.005, "grad_norm": 0.03}
-UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+UNITS = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
 def compare_first_steps(log: Log, runs: list[Log]) -> str:
@@ -117,7 +117,7 @@ class Comparison:
 
     def time_demi(self) -> str:
         output, self.log = self.train(WARM_UP_STEPS + self.steps, {})
-        memory = re.search(rf"([\d.]+) ({'|'.join(UNITS)}) of device memory", output)
+        memory = re.search(rf"([\d.]+) ({'|'.join(UNITS)}) of its memory", output)
         self.findings.add_speed(
             self.model,
             "demi",
