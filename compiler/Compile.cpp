@@ -124,6 +124,8 @@ void Pipeline::buildBackward() {
   runPasses([&](OpPassManager &passes) {
     passes.addPass(createSplitEntries());
     passes.addPass(createAttachLoss(loss));
+    if (target.isGPU())
+      passes.addNestedPass<FuncOp>(createCancelTransposes());
     passes.addNestedPass<FuncOp>(createSimplify());
   });
   if (target.isGPU() && precision != "fp32")

@@ -1,4 +1,5 @@
 demi_add_library(DemiLibrary
+  CancelTransposes.cpp
   FuseBiases.cpp
   LayOutConvolutions.cpp
   Masks.cpp

@@ -8,6 +8,15 @@ include "mlir/Pass/PassBase.td"
 defvar Library_Precision =
     Option<"precision", "precision", "std::string", "\"fp16\"", "fp16 or bf16">;
 
+def CancelTransposes : Pass<"demi-cancel-transposes", "::mlir::func::FuncOp"> {
+  let summary = "Drop two transposes that undo each other across a reshape";
+  let description = [{
+    A vision transformer turns patches into tokens so. `demi-simplify` would
+    carry the second transpose through all its layers, whose rows a GPU could
+    then not read in order.
+  }];
+}
+
 def RecognizeAttention : Pass<"demi-recognize-attention", "::mlir::ModuleOp"> {
   let summary = "Make one op of each attention that cuDNN can run";
   let description = [{

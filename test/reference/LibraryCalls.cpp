@@ -9,7 +9,8 @@ using namespace demi::ir;
 
 namespace demi::reference {
 
-static Array multiply(MatMulOp op, const Array &lhs, const Array &rhs) {
+static Array multiply(MatMulOp op, const Arrays &in) {
+  const Array &lhs = in[0], &rhs = in[1];
   auto entry = [](const Array &matrices, bool isTransposed, Index batch,
                   int64_t row, int64_t column) {
     Shape index(batch);
@@ -21,7 +22,7 @@ static Array multiply(MatMulOp op, const Array &lhs, const Array &rhs) {
   int64_t depth = lhs.shape[transposeLhs ? rank - 2 : rank - 1];
   return tabulate(shapeOf(op), [&](Index index) {
     Index batch = index.drop_back(2);
-    Number sum = 0;
+    Number sum = op.getBias() ? in[2][index.back()] : 0;
     for (int64_t k = 0; k < depth; ++k)
       sum += entry(lhs, transposeLhs, batch, index[rank - 2], k) *
              entry(rhs, transposeRhs, batch, k, index[rank - 1]);
@@ -52,12 +53,15 @@ template <typename Op>
 static void forEachTerm(Op op, Index input, Index weight, Index output,
                         function_ref<void(Index, Index, Index)> visit) {
   int64_t filtersPerGroup = weight[0] / op.getGroups();
+  bool isLast = op.getChannelsLastWeight();
+  size_t axis = isLast ? weight.size() - 1 : 1;
+  Index kernel = weight.slice(isLast ? 1 : 2, weight.size() - 2);
   forEachIndex(output, [&](Index y) {
-    forEachTap(op, input, weight.drop_front(2), y, [&](Index place, Index tap) {
-      Shape x(place), w = {y.back(), 0};
+    forEachTap(op, input, kernel, y, [&](Index place, Index tap) {
+      Shape x(place), w = {y.back()};
       llvm::append_range(w, tap);
-      for (; w[1] < weight[1]; ++w[1]) {
-        x.back() = y.back() / filtersPerGroup * weight[1] + w[1];
+      for (w.insert(w.begin() + axis, 0); w[axis] < weight[axis]; ++w[axis]) {
+        x.back() = y.back() / filtersPerGroup * weight[axis] + w[axis];
         visit(x, w, y);
       }
     });
@@ -96,7 +100,11 @@ static Arrays poolMaximum(PoolOp op, const Array &input) {
 
 Arrays evaluateLibraryCall(Operation *operation, const Arrays &in) {
   if (auto op = dyn_cast<MatMulOp>(operation))
-    return {multiply(op, in[0], in[1])};
+    return {multiply(op, in)};
+  if (auto op = dyn_cast<AttentionOp>(operation))
+    return attend(op, in);
+  if (auto op = dyn_cast<AttentionGradOp>(operation))
+    return attend(op, in);
   if (auto op = dyn_cast<PoolOp>(operation); op && op.getChoices())
     return poolMaximum(op, in[0]);
 

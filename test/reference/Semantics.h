@@ -13,6 +13,9 @@ Arrays evaluateLibraryCall(mlir::Operation *op, const Arrays &operands);
 Arrays evaluateComposite(mlir::Operation *op, const Arrays &operands,
                          int64_t randomCounter);
 
+Arrays attend(ir::AttentionOp op, const Arrays &operands);
+Arrays attend(ir::AttentionGradOp op, const Arrays &operands);
+
 /// Element `position` of a `random` op.
 Number drawUniform(int64_t counter, int64_t stream, int64_t position);
 

@@ -13,9 +13,9 @@ namespace demi::test {
 using Cases = std::vector<Case>;
 
 static void add(Cases &cases, std::string name,
-                std::function<Tensors(Graph &)> build,
-                double tolerance = 1e-5) {
-  cases.push_back({std::move(name), std::move(build), tolerance});
+                std::function<Tensors(Graph &)> build, double tolerance = 1e-5,
+                Targets targets = Targets::All) {
+  cases.push_back({std::move(name), std::move(build), tolerance, targets});
 }
 
 static std::string named(std::string name, Index shape) {
@@ -292,6 +292,93 @@ static void addLibraryCalls(Cases &cases) {
   }
 }
 
+namespace {
+/// An attention of 2 x 5 queries in 4 heads of 8 features.
+struct Attention {
+  std::string name;
+  int64_t keys, groups;
+  bool isPacked, isCausal;
+  Shape bias;
+  float ratio;
+
+  AttentionOp build(Graph &g, function_ref<Tensor(Index)> draw) const {
+    SmallVector<Value> heads = {draw({2, 5, isPacked ? 4 + 2 * groups : 4, 8})};
+    while (!isPacked && heads.size() < 3)
+      heads.push_back(draw({2, keys, groups, 8}));
+    RankedTensorType type = typeOf(heads[0]).clone({2, 5, 4, 8});
+    Value mask;
+    if (!bias.empty()) {
+      // The first row is masked whole, and the second in part.
+      Array values = g.drawFloats(bias);
+      std::fill_n(values.values.begin(), keys + 1, -INFINITY);
+      mask = g.argument(values, type.getElementType());
+    }
+    return g.create<AttentionOp>(
+        type, RankedTensorType::get({2, 4, 5, 1}, g.getF32Type()), heads, mask,
+        ratio > 0 ? g.randomCounter().value() : Value(), APFloat(0.25f),
+        isCausal, APFloat(ratio), /*stream=*/3);
+  }
+};
+} // namespace
+
+static void addCudaCalls(Cases &cases) {
+  for (const Attention &a : {
+           Attention{"across sequences", 7, 4, false, false, {2, 1, 1, 7}, 0},
+           Attention{"in groups", 5, 2, false, true, {1, 4, 5, 5}, 0},
+           Attention{"packed", 5, 1, true, true, {}, 0},
+           Attention{"with dropout", 5, 4, true, false, {}, 0.3f},
+       }) {
+    add(
+        cases, "fused attention " + a.name,
+        [=](Graph &g) {
+          auto draw = [&](Index shape) { return g.parameter(shape); };
+          return Tensors{g.wrap(a.build(g, draw).getResult())};
+        },
+        1e-5, Targets::None);
+    // The library draws another mask than the interpreter does.
+    if (a.ratio > 0)
+      continue;
+    add(
+        cases, "fused attention in f16 " + a.name,
+        [=](Graph &g) {
+          auto draw = [&](Index shape) {
+            return g.argument(g.drawFloats(shape), g.getF16Type());
+          };
+          AttentionOp op = a.build(g, draw);
+          auto backward = g.create<AttentionGradOp>(
+              op.getHeads().getTypes(), op.getHeads(), op.getBias(),
+              op.getCounter(), op.getScale(), op.getCausal(), op.getRatio(),
+              op.getStream(), op.getResult(), op.getStatistics(),
+              draw(shapeOf(op.getResult())));
+          Tensors results = {g.wrap(op.getResult())};
+          for (Value gradient : backward.getGradients())
+            results.push_back(g.wrap(gradient));
+          return results;
+        },
+        5e-3, Targets::Cuda);
+  }
+  add(
+      cases, "matmul with a bias",
+      [](Graph &g) {
+        Tensor x = g.parameter({5, 7}), weight = g.parameter({9, 7});
+        return Tensors{g.make<MatMulOp>(x.type().clone({5, 9}), x, weight,
+                                        g.parameter(9), /*transpose_lhs=*/false,
+                                        /*transpose_rhs=*/true)};
+      },
+      1e-5, Targets::Cuda);
+  add(
+      cases, "conv by a channels-last weight",
+      [](Graph &g) {
+        Windows w{{2, 7, 9, 3}, {3, 2}, {1, 2}, {1, 1}, {1, 0}, {1, 1}};
+        Tensor x = g.parameter(w.input), weight = g.parameter({6, 3, 2, 3});
+        return Tensors{g.make<ConvOp>(w.resultType(g, 6), x, weight, w.strides,
+                                      w.dilations, w.padsBegin, w.padsEnd,
+                                      /*groups=*/1,
+                                      /*channels_last_weight=*/true)};
+      },
+      1e-5, Targets::Cuda);
+}
+
 static void addHalves(Cases &cases) {
   for (bool isF16 : {true, false})
     add(
@@ -340,7 +427,7 @@ Cases allCases() {
   Cases cases;
   for (auto addFamily :
        {addPointwise, addViews, addReductions, addRowComposites, addBatchNorms,
-        addLibraryCalls, addHalves, addState})
+        addLibraryCalls, addCudaCalls, addHalves, addState})
     addFamily(cases);
   return cases;
 }

@@ -9,6 +9,10 @@
 
 namespace demi::test {
 
+/// The back ends that can compile a case as it stands. Only the interpreter has
+/// attention in FP32, which finite differences need.
+enum class Targets { All, Cuda, None };
+
 /// Every case tests the rewrites and the kernels. One that has parameters tests
 /// the gradient rules too, and then the kernels of its backward pass.
 struct Case {
@@ -16,6 +20,7 @@ struct Case {
   std::function<Tensors(Graph &)> build;
   /// As `findDifference` takes it.
   double tolerance = 1e-5;
+  Targets targets = Targets::All;
 };
 
 std::vector<Case> allCases();

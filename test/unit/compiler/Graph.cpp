@@ -3,6 +3,7 @@
 #include "test/unit/compiler/Graph.h"
 
 #include "dialects/demi/Annotations.h"
+#include "passes/Library/Passes.h"
 #include "passes/Passes.h"
 #include "runtime/format/Controls.h"
 
@@ -20,6 +21,7 @@ static MLIRContext *sharedContext() {
   static MLIRContext context(MLIRContext::Threading::DISABLED);
   if (!context.getLoadedDialect("demi")) {
     registerPasses();
+    registerLibraryPasses();
     loadDialects(context);
   }
   return &context;
@@ -89,7 +91,7 @@ void Graph::finish(const Tensors &results) {
     throw std::logic_error("the test's own graph is not valid");
 }
 
-void Graph::finishWithGradients(const Tensors &results) {
+void Graph::finishWithGradients(const Tensors &results, StringRef passes) {
   variable(Role::Control, control::lossScale, Array({}, lossScale),
            getF32Type());
   Tensor loss = scalar(0);
@@ -99,6 +101,7 @@ void Graph::finishWithGradients(const Tensors &results) {
   }
   finish({loss});
   function()->setAttr(attr::entry, getStringAttr("train"));
+  transform(passes);
   transform("demi-autodiff");
   function()->setAttr(attr::entry, getStringAttr("run"));
 }

@@ -41,8 +41,9 @@ public:
   /// Ends the function, as an entry of the kind "run".
   void finish(const Tensors &results);
   /// Ends the function with a loss that weighs each element of `results`, and
-  /// lets autodiff add the gradients, multiplied by `lossScale`.
-  void finishWithGradients(const Tensors &results);
+  /// lets autodiff add the gradients, multiplied by `lossScale`. `passes` run
+  /// in between.
+  void finishWithGradients(const Tensors &results, llvm::StringRef passes = "");
   static constexpr double lossScale = 8;
 
   /// Runs passes on the module, as `--pass-pipeline` spells them. Throws if one
