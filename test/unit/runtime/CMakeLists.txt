@@ -7,7 +7,8 @@ target_compile_definitions(DemiTestPrograms PRIVATE
 target_compile_options(DemiTestPrograms PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(DemiTestPrograms DemiTestKernels)
 
-demi_add_unit_test(runtime-test FormatTest.cpp OperatorTest.cpp RuntimeTest.cpp)
+demi_add_unit_test(runtime-test
+  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp OperatorTest.cpp RuntimeTest.cpp)
 target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
 target_link_libraries(runtime-test PRIVATE DemiTestPrograms)
 
@@ -19,3 +20,8 @@ endforeach()
 
 demi_add_unit_test(allocation-test AllocationTest.cpp)
 target_link_libraries(allocation-test PRIVATE DemiTestPrograms)
+
+if(TARGET DemiStandIns)
+  demi_add_unit_test(cuda-test CudaTest.cpp)
+  target_link_libraries(cuda-test PRIVATE DemiStandIns DemiTestPrograms DemiTrain)
+endif()

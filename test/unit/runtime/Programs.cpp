@@ -98,7 +98,11 @@ std::string difference(const Tensor &actual, const Tensor &expected,
   return "";
 }
 
-ProgramBuilder::ProgramBuilder() { program.description.target = "cpu"; }
+ProgramBuilder::ProgramBuilder(const std::string &target) {
+  program.description.target = target;
+  if (target == "cuda")
+    program.description.features = {"sm_80"};
+}
 
 void ProgramBuilder::beginEntry(EntryKind kind) {
   program.description.entries.push_back(std::make_unique<EntryT>());
@@ -115,7 +119,8 @@ BufferT ProgramBuilder::allocate(Arena arena, ElementType type,
   buffer.type = type;
   buffer.shape = shape;
   // Leaves a gap, in which a stray write shows.
-  used += (byteCount(buffer) / 64 + 2) * 64;
+  size_t alignment = program.description.target == "cuda" ? 256 : 64;
+  used += (byteCount(buffer) / alignment + 2) * alignment;
   return buffer;
 }
 
@@ -173,8 +178,9 @@ LaunchT &ProgramBuilder::addLaunch(const std::vector<BufferT> &inputs,
 
 std::vector<Tensor> runLaunch(const OperationUnion &operation,
                               const std::vector<Tensor> &inputs,
-                              std::vector<Tensor> outputs, int threads) {
-  ProgramBuilder builder;
+                              std::vector<Tensor> outputs, int threads,
+                              const std::string &target) {
+  ProgramBuilder builder(target);
   builder.beginEntry(EntryKind::Run);
   std::vector<BufferT> sources, results;
   sources.reserve(inputs.size());

@@ -38,7 +38,8 @@ std::string difference(const Tensor &actual, const Tensor &expected,
 /// Builds the last entry of a program.
 class ProgramBuilder {
 public:
-  ProgramBuilder();
+  /// A program for "cuda" needs sm_80.
+  explicit ProgramBuilder(const std::string &target = "cpu");
 
   void beginEntry(format::EntryKind kind);
   format::BufferT input(const std::string &name, format::ElementType type,
@@ -75,7 +76,8 @@ private:
 /// shapes.
 std::vector<Tensor> runLaunch(const format::OperationUnion &operation,
                               const std::vector<Tensor> &inputs,
-                              std::vector<Tensor> outputs, int threads);
+                              std::vector<Tensor> outputs, int threads,
+                              const std::string &target = "cpu");
 
 template <typename Op>
 std::vector<Tensor> run(Op op, const std::vector<Tensor> &inputs,
