@@ -1,7 +1,7 @@
 //===- ElementTest.cpp - Generated functions at the edges of their range --===//
 //
-// The runtime takes the subnormals of FP32 and BF16 for zeros, so these tests
-// feed none and expect none. Those of FP16 are kept.
+// The CPU takes the subnormals of FP32 and BF16 for zeros, so these tests feed
+// none, and expect them only of a GPU. Those of FP16 are kept.
 //
 //===----------------------------------------------------------------------===//
 
@@ -42,13 +42,17 @@ static std::vector<std::string> allTargets() {
 static void checkExact(Graph &graph, const Tensors &results) {
   graph.finish(results);
   Outcome expected = interpret(graph);
+  auto check = [&](const std::vector<std::string> &targets) {
+    for (const std::string &target : targets) {
+      CAPTURE(target);
+      CHECK(findDifference(compileAndRun(graph, target), expected) == "");
+    }
+  };
+  check(simulatedTargets({75, 90}));
   for (Observation &tensor : expected)
     for (Number &x : tensor.array.values)
       x = std::abs(x) < FLT_MIN ? 0 : x;
-  for (const std::string &target : allTargets()) {
-    CAPTURE(target);
-    CHECK(findDifference(compileAndRun(graph, target), expected) == "");
-  }
+  check(allTargets());
 }
 
 /// Each element of `result` is within `ulps` steps of FP32, or within `floor`.
@@ -56,7 +60,9 @@ static void checkAccuracy(Graph &graph, Tensor result, double ulps,
                           double floor = FLT_MIN) {
   graph.finish({result});
   Array expected = interpret(graph)[0].array;
-  for (const std::string &target : hostTargets()) {
+  std::vector<std::string> targets = hostTargets();
+  llvm::append_range(targets, simulatedTargets({90}));
+  for (const std::string &target : targets) {
     Array actual = compileAndRun(graph, target)[0].array;
     for (int64_t i = 0; i < actual.size(); ++i) {
       Number a = actual[i], e = expected[i];

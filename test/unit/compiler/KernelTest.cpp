@@ -21,18 +21,26 @@ static void checkRewrites(Graph &graph, double tolerance) {
   }
 }
 
-static void checkKernels(Graph &graph, double tolerance) {
+static void checkTargets(const std::vector<std::string> &targets, Graph &graph,
+                         double tolerance) {
   Outcome expected = interpret(graph);
-  for (const std::string &target : hostTargets()) {
+  for (const std::string &target : targets) {
     CAPTURE(target);
     CHECK(findDifference(compileAndRun(graph, target), expected, tolerance) ==
           "");
   }
 }
 
-static void checkCases(Check check) {
+static void checkKernels(Graph &graph, double tolerance) {
+  checkTargets(hostTargets(), graph, tolerance);
+}
+
+/// Leaves out the cases that fewer back ends than `fewest` can compile.
+static void checkCases(Check check, Targets fewest) {
   for (const Case &test : allCases())
     DYNAMIC_SECTION(test.name) {
+      if (test.targets > fewest)
+        continue;
       Graph forward, backward;
       forward.finish(test.build(forward));
       check(forward, test.tolerance);
@@ -81,18 +89,40 @@ TEST_CASE("The cases reach every op of the dialect") {
 }
 
 TEST_CASE("Rewrites keep the values of the cases") {
-  checkCases(checkRewrites);
+  checkCases(checkRewrites, Targets::None);
 }
 
 TEST_CASE("Rewrites keep the values of random graphs") {
   checkRandomGraphs(checkRewrites, 200);
 }
 
-TEST_CASE("Kernels compute the cases") { checkCases(checkKernels); }
+TEST_CASE("Kernels compute the cases") {
+  checkCases(checkKernels, Targets::All);
+}
 
 TEST_CASE("Kernels compute random graphs") {
   checkRandomGraphs(checkKernels, 100);
 }
+
+#ifdef DEMI_STAND_IN_DIR
+template <int Architecture>
+static void checkGPUKernels(Graph &graph, double tolerance) {
+  if (Architecture >= 80 || graph.text().find("bf16") == std::string::npos)
+    checkTargets(simulatedTargets({Architecture}), graph, tolerance);
+}
+
+TEST_CASE("GPU kernels compute the cases") {
+  checkCases(checkGPUKernels<90>, Targets::Cuda);
+}
+
+TEST_CASE("GPU kernels compute random graphs") {
+  checkRandomGraphs(checkGPUKernels<90>, 50);
+}
+
+TEST_CASE("Kernels for the oldest GPU compute random graphs") {
+  checkRandomGraphs(checkGPUKernels<75>, 20);
+}
+#endif
 
 TEST_CASE("Kernels give the same bits on any number of threads") {
   using namespace demi::ir;

@@ -2,9 +2,12 @@
 
 #include "test/unit/compiler/Outcome.h"
 
-#include "compiler/Backend.h"
 #include "runtime/Runtime.h"
 #include "runtime/format/CpuFeatures.h"
+
+#ifdef DEMI_STAND_IN_DIR
+#include "test/standin/Setting.h"
+#endif
 
 #include <cmath>
 #include <format>
@@ -55,17 +58,26 @@ std::vector<std::string> hostTargets() {
   return {"cpu:avx2"};
 }
 
-static Program compile(const Graph &graph, StringRef target) {
+std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus) {
+  std::vector<std::string> targets;
+#ifdef DEMI_STAND_IN_DIR
+  for (int architecture : gpus)
+    targets.push_back("cuda:sm_" + std::to_string(architecture));
+#endif
+  return targets;
+}
+
+Program compile(const Graph &graph, StringRef target, StageDump dump) {
   OwningOpRef<ModuleOp> copy = graph.module().clone();
   PassManager manager(graph.getContext());
   addBackendPasses(manager, target);
   if (failed(manager.run(*copy)))
     throw std::runtime_error("the back end's passes failed");
-  return emitProgram(*copy, target);
+  return emitProgram(*copy, target, dump);
 }
 
-Outcome compileAndRun(const Graph &graph, StringRef target, int threads) {
-  Runtime runtime(compile(graph, target), {.threads = threads});
+Outcome run(const Graph &graph, const Program &program, int threads) {
+  Runtime runtime(program, {.threads = threads});
   const format::EntryT &entry = *runtime.entries(format::EntryKind::Run).at(0);
 
   for (const auto &launch : entry.launches)
@@ -96,6 +108,27 @@ Outcome compileAndRun(const Graph &graph, StringRef target, int threads) {
             return load(*variable, type);
         throw std::runtime_error("the program lacks a variable");
       });
+}
+
+Outcome compileAndRun(const Graph &graph, StringRef target, int threads) {
+#ifdef DEMI_STAND_IN_DIR
+  if (StringRef gpu = target; gpu.consume_front("cuda:sm_")) {
+    standin::KernelFolder folder;
+    standin::Setting device("DEMI_STAND_IN_CAPABILITY", gpu.str());
+    Program program = compile(graph, target, StageDump(folder.path));
+    auto runWith = [&](const char *isBackward) {
+      standin::Setting order("DEMI_STAND_IN_BACKWARD", isBackward);
+      return run(graph, program);
+    };
+    Outcome forward = runWith("0");
+    // A scatter adds in the order of its threads.
+    std::string difference = findDifference(runWith("1"), forward, 1e-6);
+    if (!difference.empty())
+      throw std::runtime_error("the threads' order matters: " + difference);
+    return forward;
+  }
+#endif
+  return run(graph, compile(graph, target), threads);
 }
 
 static Number rootMeanSquare(const Array &array) {

@@ -3,6 +3,7 @@
 #ifndef DEMI_TEST_UNIT_COMPILER_OUTCOME_H
 #define DEMI_TEST_UNIT_COMPILER_OUTCOME_H
 
+#include "compiler/Backend.h"
 #include "test/unit/compiler/Graph.h"
 
 namespace demi::test {
@@ -22,7 +23,16 @@ Outcome interpret(const Graph &graph);
 /// The targets that this processor can run.
 std::vector<std::string> hostTargets();
 
-/// Compiles the graph, and calls it in memory that is full of NaNs.
+/// These GPUs as targets, or none if the build has no CUDA.
+std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus);
+
+Program compile(const Graph &graph, llvm::StringRef target,
+                StageDump dump = StageDump());
+
+/// Calls the graph's program in memory that is full of NaNs.
+Outcome run(const Graph &graph, const Program &program, int threads = 2);
+
+/// A program for CUDA runs on the stand-ins, with its threads in both orders.
 Outcome compileAndRun(const Graph &graph, llvm::StringRef target,
                       int threads = 2);
 
