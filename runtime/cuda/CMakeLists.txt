@@ -53,6 +53,7 @@ target_include_directories(DemiCudaHeaders SYSTEM INTERFACE
 
 target_sources(DemiRuntime PRIVATE
   Arenas.cpp
+  Blas.cpp
   Capture.cpp
   CudaBackend.cpp
   Device.cpp

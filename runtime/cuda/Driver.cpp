@@ -19,8 +19,17 @@ std::string describe(CUresult status) {
 }
 
 void check(CUresult status, const char *function) {
-  if (status != CUDA_SUCCESS)
-    throw Error(std::string(function) + " failed: " + describe(status));
+  if (status == CUDA_SUCCESS)
+    return;
+  // A kernel's fault is reported by whichever call comes next.
+  bool isFault = status == CUDA_ERROR_ILLEGAL_ADDRESS ||
+                 status == CUDA_ERROR_MISALIGNED_ADDRESS ||
+                 status == CUDA_ERROR_ILLEGAL_INSTRUCTION ||
+                 status == CUDA_ERROR_LAUNCH_FAILED;
+  throw Error(std::string(function) + " failed: " + describe(status) +
+              (isFault ? "\nnote: with DEMI_CUDA_GRAPH=off, this error names "
+                         "the launch at fault"
+                       : ""));
 }
 
 static Driver loadDriver() {

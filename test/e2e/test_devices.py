@@ -8,7 +8,7 @@ import onnx
 import pytest
 from conftest import BIN
 from linear import SGD, logged, losses_of
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
 STAND_INS = BIN.parent / "test" / "standin" / "lib"
@@ -55,6 +55,20 @@ def test_some_weights_in_another_type_reach_the_half_copies(demi, tmp_path):
     expected = linear.logits(DATA["x"], linear.WEIGHTS | given)
     np.testing.assert_allclose(np.load(tmp_path / "y.npz")["logits"], expected, atol=0.1)
     demi.fails(*flags, "-o", "w.safetensors", says="would overwrite")
+
+
+def test_an_untrained_weight_that_was_replaced_is_saved(demi, tmp_path):
+    nodes = [
+        helper.make_node("Gemm", ["x", "w", "b"], ["y"]),
+        helper.make_node("Mul", ["y", "gain"], ["logits"]),
+    ]
+    ports = {"x": ("float32", ["batch", 4])}, {"logits": ("float32", ["batch", 3])}
+    weights = linear.WEIGHTS | {"gain": np.array(2, np.float32)}
+    linear.save_graph(tmp_path / "model.onnx", nodes, *ports, weights)
+    save_file({"gain": np.array(3, np.float32)}, tmp_path / "w.safetensors")
+    demi("train", "model.onnx", *TRAIN, *SGD, "--weights", "w.safetensors", "-o", "t.onnx")
+    saved = {t.name: t for t in onnx.load(tmp_path / "t.onnx").graph.initializer}
+    assert numpy_helper.to_array(saved["gain"]) == 3
 
 
 def test_a_device_needs_a_cuda_program(demi):

@@ -28,25 +28,39 @@ static void checkOutputs(const Request &request, const Model &model,
   checkOutputs(request, inputs);
 }
 
+using Variables = std::vector<const format::VariableT *>;
+
 /// What training or `--weights` changes.
-static std::map<std::string, std::span<const float>>
-learnedWeights(const Request &request, Runtime &runtime) {
-  std::map<std::string, std::span<const float>> weights;
+static Variables changedWeights(const Request &request,
+                                const Runtime &runtime) {
+  std::optional<DataFile> given;
+  if (!request.weights.empty())
+    given.emplace(request.weights);
+  Variables changed;
   for (const auto &variable : runtime.description().variables)
     if (variable->role == format::Role::Parameter ||
         variable->role == format::Role::Statistic ||
-        (variable->role == format::Role::Frozen && !request.weights.empty() &&
+        (variable->role == format::Role::Frozen && given &&
+         given->contains(variable->name) &&
          variable->buffer->type == format::ElementType::F32))
-      weights[variable->name] = runtime.view<const float>(*variable);
+      changed.push_back(variable.get());
+  return changed;
+}
+
+static std::map<std::string, std::span<const float>>
+valuesOf(const Variables &variables, Runtime &runtime) {
+  std::map<std::string, std::span<const float>> weights;
+  for (const format::VariableT *variable : variables)
+    weights[variable->name] = runtime.view<const float>(*variable);
   return weights;
 }
 
 static void save(const Request &request, const Model &model, Runtime &runtime,
-                 bool asOnnx) {
+                 const Variables &changed, bool asOnnx) {
   if (request.output.empty())
     return;
   if (asOnnx)
-    model.saveWithWeights(learnedWeights(request, runtime), request.output);
+    model.saveWithWeights(valuesOf(changed, runtime), request.output);
   else
     saveSafetensors(runtime, request.output);
   announceOutput(request);
@@ -134,10 +148,13 @@ void trainModel(const Request &given) {
 
   CompiledModel compiled(request, model, planCompilation(request, model, data));
   Runtime runtime = compiled.load();
+  Variables changed = changedWeights(request, runtime);
+  if (asOnnx && !request.weights.empty())
+    model.checkWeights(valuesOf(changed, runtime));
   TrainCommand command(request, runtime, data);
   compiled.announce();
   command.train();
-  save(request, model, runtime, asOnnx);
+  save(request, model, runtime, changed, asOnnx);
 }
 
 void trainProgramWithSource(const Request &request) {
@@ -146,9 +163,10 @@ void trainProgramWithSource(const Request &request) {
   TrainingData data(request);
   checkOutputs(request, model, data);
   bool asOnnx = writesOnnx(request);
-  model.checkWeights(learnedWeights(request, runtime));
+  Variables changed = changedWeights(request, runtime);
+  model.checkWeights(valuesOf(changed, runtime));
   TrainCommand(request, runtime, data).train();
-  save(request, model, runtime, asOnnx);
+  save(request, model, runtime, changed, asOnnx);
 }
 
 } // namespace demi
