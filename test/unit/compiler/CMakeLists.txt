@@ -9,7 +9,7 @@ demi_add_unit_test(compiler-tests
   ElementTest.cpp GradientTest.cpp KernelTest.cpp LibraryTest.cpp PolicyTest.cpp)
 target_link_libraries(compiler-tests PRIVATE DemiTestGraphs DemiTestPrograms)
 if(TARGET DemiStandIns)
-  target_sources(compiler-tests PRIVATE PlantedFaultTest.cpp)
+  target_sources(compiler-tests PRIVATE GPUTilingTest.cpp PlantedFaultTest.cpp)
 endif()
 # The precompiled header was made with a library's -fPIC, and not with -fPIE.
 set_target_properties(compiler-tests PROPERTIES POSITION_INDEPENDENT_CODE OFF)

@@ -6,6 +6,7 @@
 
 #include "test/unit/standin/Bench.h"
 
+#include <cmath>
 #include <numeric>
 
 using namespace demi;
@@ -86,6 +87,23 @@ TEST_CASE_METHOD(Pairs, "Threads meet at barriers and shuffles") {
     succeed(run());
     CHECK(download(y, 128) == expected);
   }
+}
+
+TEST_CASE_METHOD(Pairs, "A race in global memory shows in the two orders") {
+  plant("ptr addrspace(1) %to,", "ptr addrspace(1) %y,");
+  auto lastStored = [&](const char *isBackward) {
+    standin::Setting order("DEMI_STAND_IN_BACKWARD", isBackward);
+    succeed(run());
+    return download(y, 1)[0];
+  };
+  CHECK(lastStored("0") == 64 + 65);
+  CHECK(lastStored("1") == 63 + 62);
+}
+
+TEST_CASE_METHOD(Pairs, "Shared memory starts out poisoned") {
+  plant("store float %own, ptr addrspace(3) %slot, align 4", "");
+  succeed(run());
+  CHECK(std::isnan(download(y, 1)[0]));
 }
 
 TEST_CASE_METHOD(Pairs, "Faults of a kernel are caught") {
