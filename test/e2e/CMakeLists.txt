@@ -5,3 +5,19 @@ set(DEMI_REFERENCE_PYTHON python3 CACHE STRING
 add_test(NAME e2e COMMAND ${DEMI_REFERENCE_PYTHON} -m pytest ${CMAKE_CURRENT_SOURCE_DIR})
 set_tests_properties(e2e PROPERTIES TIMEOUT 3000
   ENVIRONMENT "DEMI_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+
+# The CUDA tests skip what this build has no means for, unless DEMI_CUDA is ON.
+if(TARGET DemiCudaHeaders)
+  find_program(DEMI_PTXAS ptxas
+    HINTS ${DEMI_CUDA_INCLUDE_DIR}/../bin ${DEMI_CUDA_INCLUDE_DIR}/../../../bin)
+  set(stand_ins ${DEMI_STAND_IN_DIR})
+endif()
+file(CONFIGURE OUTPUT cuda.json CONTENT [[
+{
+  "wish": "${DEMI_CUDA}",
+  "stand-ins": "${stand_ins}",
+  "ptxas": "${DEMI_PTXAS}",
+  "cudnn": "${DEMI_CUDNN_LIBRARY}",
+  "driver": "${DEMI_CUDA_DRIVER}"
+}
+]])

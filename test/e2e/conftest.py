@@ -58,3 +58,10 @@ def demi(tmp_path):
 @pytest.fixture
 def demi_run(tmp_path):
     return Command("demi-run", tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cuda(tmp_path_factory):
+    from cuda_programs import Cuda
+
+    return Cuda(Command("demi", tmp_path_factory.mktemp("cuda")))

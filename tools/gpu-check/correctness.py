@@ -21,7 +21,7 @@ BOUNDS = {"fp32": (3e-4, 3e-3), "fp16": (3e-3, 2e-2), "bf16": (1.5e-2, 8e-2)}
 # The longest that one program may take, with the start of CUDA and of its libraries.
 PATIENCE_SECONDS = 60
 SANITIZER_SECONDS = 90
-KERNEL_NAMES = "^(map|row|column|pool|scatter)[0-9]+$"
+KERNEL_NAMES = "^demi_"
 SANITIZERS = {
     "memcheck": [],
     # It is far slower, and does not know the barriers that the libraries' kernels use.

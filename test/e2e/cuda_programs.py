@@ -1,0 +1,63 @@
+"""What the build offers the CUDA tests, and the programs that those tests share."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import cuda_runs
+import pytest
+
+
+@dataclass
+class Program:
+    path: Path
+    model: Path
+    data: Path
+    # To compile the model, less the target and the dimensions; and to train.
+    step: list
+    loop: list
+
+    @property
+    def ptx(self):
+        return self.path.with_name("kernels.ptx")
+
+
+class Cuda:
+    def __init__(self, demi):
+        self.demi, self.exports = demi, {}
+        self.settings = json.loads((demi.path.parents[1] / "test/e2e/cuda.json").read_text())
+
+    def need(self, part):
+        """The path of "stand-ins", "ptxas", the real "cudnn" or the real "driver"."""
+        found = self.settings[part] if self.settings["stand-ins"] else ""
+        if not found or not Path(found).exists():
+            give_up = pytest.fail if self.settings["wish"] == "ON" else pytest.skip
+            give_up(f"this build has no {part} for CUDA")
+        return Path(found)
+
+    def stand_ins(self, **switches):
+        """An environment for the programs of `compile`."""
+        return {
+            "DEMI_CUDA_LIBRARY_PATH": str(self.need("stand-ins")),
+            "DEMI_STAND_IN_KERNELS": str(self.demi.folder),
+        } | {f"DEMI_STAND_IN_{name.upper()}": str(value) for name, value in switches.items()}
+
+    def compile(self, network, precision, architecture=90):
+        """Exports and compiles each thing once."""
+        folder = self.demi.folder
+        if network not in self.exports:
+            self.exports[network] = cuda_runs.export(network, folder)
+        *step, dimensions = self.exports[network]["compile"]
+        program = Program(
+            folder / f"{network}-{precision}-{architecture}" / "program.demi",
+            folder / f"{network}.onnx",
+            folder / f"{network}.safetensors",
+            [*step, "--precision", precision],
+            self.exports[network]["train"],
+        )
+        if not program.path.exists():
+            program.path.parent.mkdir(exist_ok=True)
+            flags = [*program.step, dimensions, "--target", f"cuda:sm_{architecture}"]
+            outputs = ["-o", program.path, "--dump", program.path.parent]
+            self.demi("compile", program.model, *outputs, *flags)
+        return program
