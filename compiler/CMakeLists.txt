@@ -19,6 +19,6 @@ demi_add_library(DemiCompiler
   StageDump.cpp
   Survey.cpp
   Target.cpp)
-target_link_libraries(DemiCompiler PUBLIC DemiFormat DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage tomlplusplus::tomlplusplus lldELF lldCommon)
+target_link_libraries(DemiCompiler PUBLIC DemiFormat DemiLibrary DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage tomlplusplus::tomlplusplus lldELF lldCommon)
 set_source_files_properties(Backend.cpp PROPERTIES
   COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")

@@ -50,7 +50,7 @@ static bool haveSameContent(Operation *lhs, Operation *rhs) {
 /// Names the kernel of each launch that is one of `Ops`, and has `emit` write
 /// and annotate the first of those that are alike.
 template <typename... Ops>
-static void emitDistinct(ModuleOp module,
+static void emitDistinct(ModuleOp module, StringRef prefix,
                          function_ref<void(Operation *, StringRef)> emit) {
   std::unordered_map<size_t, SmallVector<Operation *, 1>> emitted;
   unsigned count = 0;
@@ -69,8 +69,9 @@ static void emitDistinct(ModuleOp module,
         continue;
       }
       similar.push_back(&launch);
-      auto name = StringAttr::get(module.getContext(),
-                                  getScheduleName(&launch) + Twine(count++));
+      auto name =
+          StringAttr::get(module.getContext(),
+                          prefix + getScheduleName(&launch) + Twine(count++));
       launch.setAttr(attr::kernel, name);
       emit(&launch, name);
     }
@@ -84,10 +85,12 @@ struct EmitCPUKernels : demi::impl::EmitCPUKernelsBase<EmitCPUKernels> {
   void runOnOperation() override {
     auto b = OpBuilder::atBlockEnd(getOperation().getBody());
     auto kernels = b.create<ModuleOp>(b.getUnknownLoc(), "kernels");
-    emitDistinct<FusionOp>(getOperation(), [&](Operation *op, StringRef name) {
-      int64_t tasks = emitCPUKernel(cast<FusionOp>(op), name, lanes, kernels);
-      op->setAttr(attr::tasks, b.getI64IntegerAttr(tasks));
-    });
+    emitDistinct<FusionOp>(
+        getOperation(), "", [&](Operation *op, StringRef name) {
+          int64_t tasks =
+              emitCPUKernel(cast<FusionOp>(op), name, lanes, kernels);
+          op->setAttr(attr::tasks, b.getI64IntegerAttr(tasks));
+        });
   }
 };
 
@@ -101,13 +104,15 @@ struct EmitGPUKernels : demi::impl::EmitGPUKernelsBase<EmitGPUKernels> {
   template <typename... Ops>
   void emitAll() {
     Block *kernels = ThreadBuilder::createModule(getOperation());
-    emitDistinct<Ops...>(getOperation(), [&](Operation *op, StringRef name) {
-      ThreadBuilder b(op, name, kernels, architecture);
-      Grid grid = TypeSwitch<Operation *, Grid>(op).Case<Ops...>(
-          [&](auto launch) { return emitGPUKernel(b, launch); });
-      op->setAttr(attr::tasks, b.getI64IntegerAttr(grid.blocks));
-      op->setAttr(attr::threads, b.getI64IntegerAttr(grid.threads));
-    });
+    // Profilers and sanitizers list these among the libraries' kernels.
+    emitDistinct<Ops...>(
+        getOperation(), "demi_", [&](Operation *op, StringRef name) {
+          ThreadBuilder b(op, name, kernels, architecture);
+          Grid grid = TypeSwitch<Operation *, Grid>(op).Case<Ops...>(
+              [&](auto launch) { return emitGPUKernel(b, launch); });
+          op->setAttr(attr::tasks, b.getI64IntegerAttr(grid.blocks));
+          op->setAttr(attr::threads, b.getI64IntegerAttr(grid.threads));
+        });
   }
 
   void runOnOperation() override {

@@ -1,5 +1,6 @@
 //===- Decompose.cpp - Composites, spelled out ----------------------------===//
 
+#include "dialects/demi/Annotations.h"
 #include "dialects/demi/Formulas.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Entry.h"
@@ -84,6 +85,29 @@ struct Decompositions {
 };
 } // namespace
 
+static Value stripPlannedCasts(Value value) {
+  auto cast = value.getDefiningOp<CastOp>();
+  return cast && cast.getPlanned() ? stripPlannedCasts(cast.getInput()) : value;
+}
+
+/// A ReLU's gradient looks at the sign of its result. Behind a batch norm,
+/// whose own gradient reads that norm's input, it is cheaper to normalize
+/// again.
+static void gateOnNormalizedValues(func::FuncOp function) {
+  for (auto gate : function.getOps<CompareOp>()) {
+    auto relu = stripPlannedCasts(gate.getLhs()).getDefiningOp<UnaryOp>();
+    if (!relu || relu.getKind() != UnaryKind::Relu ||
+        !gate->hasAttr(attr::backward) ||
+        gate.getPredicate() != Predicate::Le ||
+        getSplatValue(gate.getRhs()) != 0.0)
+      continue;
+    Value normalized = stripPlannedCasts(relu.getInput());
+    if (normalized.getDefiningOp<BatchNormOp>())
+      gate->setOperands(
+          {normalized, TensorBuilder(gate).splat(0, typeOf(normalized))});
+  }
+}
+
 static void decomposeComposites(func::FuncOp function,
                                 VariableTable &variables) {
   Value counter;
@@ -125,6 +149,8 @@ struct Decompose : demi::impl::DecomposeBase<Decompose> {
     VariableTable variables(getOperation());
     for (auto function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
+      if (gpu)
+        gateOnNormalizedValues(function);
       decomposeComposites(function, variables);
       for (auto op : function.getOps<ReduceOp>()) {
         TensorBuilder b(op);

@@ -163,7 +163,7 @@ struct Fuse : demi::impl::FuseBase<Fuse> {
     func::FuncOp function = getOperation();
     mergeReads(function);
     eraseDeadOps(function);
-    Roots roots(function);
+    Roots roots(function, gpu);
     std::vector<Launch> launches = groupIntoLaunches(function, roots, gpu);
     DenseSet<Value> stored = findStored(launches, roots);
 

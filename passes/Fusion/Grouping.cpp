@@ -61,8 +61,12 @@ static bool keepsOrder(Operation *op) {
 }
 
 namespace {
-/// The leaves of a root's tree, and whether each is only ever read in order.
+/// The leaves of a root's tree, and how each is read.
 struct Reads {
+  struct Ways {
+    bool inOrder = false, otherwise = false;
+  };
+
   Reads(Value root, const Roots &roots) : roots(roots) {
     visit(root.getDefiningOp(), /*inOrder=*/true);
   }
@@ -70,14 +74,14 @@ struct Reads {
     inOrder &= keepsOrder(op);
     for (Value operand : op->getOperands()) {
       if (roots.isLeaf(operand))
-        leaves.try_emplace(operand, true).first->second &= inOrder;
+        (inOrder ? leaves[operand].inOrder : leaves[operand].otherwise) = true;
       else if (visited.insert({operand, inOrder}).second)
         visit(operand.getDefiningOp(), inOrder);
     }
   }
 
   const Roots &roots;
-  llvm::SmallMapVector<Value, bool, 4> leaves;
+  llvm::SmallMapVector<Value, Ways, 4> leaves;
   llvm::SmallDenseSet<std::pair<Value, int>> visited;
 };
 
@@ -202,13 +206,14 @@ void Grouping::addRoot(Value root) {
   group.size = static_cast<int>(1 + reads.visited.size() + reads.leaves.size());
 
   SmallVector<Group *> producers, siblings;
-  for (auto [leaf, inOrder] : reads.leaves) {
+  for (auto [leaf, ways] : reads.leaves) {
     Group *producer = find(leaf);
     if (producer) {
-      producer->addReader(&group, inOrder && !Domain::of(leaf).partials);
+      producer->addReader(&group,
+                          !ways.otherwise && !Domain::of(leaf).partials);
       producers.push_back(producer);
     }
-    if (!inOrder || sizeOf(leaf) != group.domain.elements)
+    if (!ways.inOrder || sizeOf(leaf) != group.domain.elements)
       continue;
     const void *key = producer ? producer : leaf.getAsOpaquePointer();
     if (Group *sibling = std::exchange(lastReader[key], &group))

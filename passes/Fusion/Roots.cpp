@@ -10,8 +10,9 @@ using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
-/// The arithmetic that may be repeated to save a store and a load.
-static constexpr int cheapCost = 4;
+/// The arithmetic that may be repeated to save a store and a load, where a
+/// simple op costs 1. A GPU has far more of it to spare for each byte.
+static constexpr int cpuCheapCost = 4, gpuCheapCost = 16;
 /// Bounds the size of kernels, and the depth of every walk over a tree.
 static constexpr int largestTree = 48;
 
@@ -29,7 +30,7 @@ static bool isTransparent(Operation *op) {
 }
 
 static int costOf(Operation *op) {
-  constexpr int costly = cheapCost + 1;
+  constexpr int costly = cpuCheapCost + 1;
   if (auto unary = dyn_cast<UnaryOp>(op)) {
     using enum UnaryKind;
     return llvm::is_contained({Neg, Abs, Relu, Not}, unary.getKind()) ? 1
@@ -72,7 +73,7 @@ struct Tree {
   int size = 1, cost = 0;
   llvm::SmallSetVector<Value, 2> leaves = {};
 
-  bool isCheaperThanStoring(Value value) const {
+  bool isCheaperThanStoring(Value value, int cheapCost) const {
     if (cost == 0 && llvm::all_of(leaves, isInMemory))
       return true;
     int64_t loaded = 0, stored = bytesOf(value.getType());
@@ -84,7 +85,7 @@ struct Tree {
 };
 } // namespace
 
-void Roots::chooseOthers(Block &body) {
+void Roots::chooseOthers(Block &body, int cheapCost) {
   // Read by several ops, and read under a broadcast.
   DenseSet<Value> shared, repeated;
   for (Operation &op : llvm::reverse(body)) {
@@ -122,17 +123,18 @@ void Roots::chooseOthers(Block &body) {
     if (isa<BlockReduceOp>(op) ||
         (tree.size > largestTree && !isa<BroadcastOp>(op)) ||
         (repeated.contains(value) && tree.cost > 0) ||
-        (shared.contains(value) && !tree.isCheaperThanStoring(value)))
+        (shared.contains(value) &&
+         !tree.isCheaperThanStoring(value, cheapCost)))
       roots.insert(value);
     else
       trees[value] = std::move(tree);
   }
 }
 
-Roots::Roots(func::FuncOp function) {
+Roots::Roots(func::FuncOp function, bool gpu) {
   for (Operation &op : function.front())
     if (op.hasTrait<LibraryCall>() || isa<WriteOp, func::ReturnOp>(op))
       for (OpOperand &use : op.getOpOperands())
         require(use);
-  chooseOthers(function.front());
+  chooseOthers(function.front(), gpu ? gpuCheapCost : cpuCheapCost);
 }

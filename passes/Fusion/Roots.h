@@ -16,7 +16,7 @@ namespace demi {
 class Roots {
 public:
   /// Adds a copy wherever `function` returns or writes what it did not compute.
-  explicit Roots(mlir::func::FuncOp function);
+  Roots(mlir::func::FuncOp function, bool gpu);
 
   bool contains(mlir::Value value) const { return roots.contains(value); }
   /// Whether a library call, a write or the caller needs this root in memory.
@@ -25,7 +25,7 @@ public:
 
 private:
   void require(mlir::OpOperand &use);
-  void chooseOthers(mlir::Block &body);
+  void chooseOthers(mlir::Block &body, int cheapCost);
 
   llvm::DenseSet<mlir::Value> roots, required;
 };

@@ -36,6 +36,15 @@ static bool touchesFloats(Operation *op) {
          llvm::any_of(op->getResults(), isFull);
 }
 
+/// The gradient of the ReLU that ends a residual block. It is certain to be
+/// stored, and is read several times.
+static bool gatesSumOfGradients(Operation *op) {
+  auto gate = dyn_cast<SelectOp>(op);
+  Operation *sum = gate ? gate.getOnFalse().getDefiningOp() : nullptr;
+  return isa_and_present<BinaryOp>(sum) &&
+         sum->hasAttrOfType<UnitAttr>(attr::backward);
+}
+
 static void surroundWithCasts(Operation *op, FloatType half) {
   TensorBuilder b(op);
   for (OpOperand &operand : op->getOpOperands())
@@ -141,7 +150,8 @@ void Planner::addValue(Value value) {
     entry.castCost *= standaloneCastFactor;
   // A computed value with several readers is likely to be stored.
   if (readers.size() > 1 && producer && !producer->hasTrait<View>())
-    problem.nodes[node].fullCost += sizeOf(value);
+    problem.nodes[node].fullCost +=
+        (gatesSumOfGradients(producer) ? 3 : 1) * sizeOf(value);
   // What a library call reads or writes is stored and loaded for certain.
   for (Operation *op :
        llvm::concat<Operation *const>(readers, ArrayRef(producer)))
