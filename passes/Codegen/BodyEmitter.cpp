@@ -70,9 +70,9 @@ Value BodyEmitter::emit(Operation *op, Position at) {
     Value counter = get(random.getCounter(), {b.index(0), {0}});
     return emitRandom(b, random, counter, expand(at));
   }
-  // Fusion lets a kernel read a reduction only at its own row.
+  // Fusion lets a kernel read a reduction only at its own row or column.
   if (isa<BlockReduceOp>(op))
-    return context.rowResults.at(op->getResult(0));
+    return context.reduced.at(op->getResult(0));
   if (isa<ReshapeOp>(op))
     return get(op->getOperand(0), at);
   if (auto gather = dyn_cast<GatherOp>(op))

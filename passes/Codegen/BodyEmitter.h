@@ -15,8 +15,8 @@ struct KernelContext {
   int64_t segment = 1;
   /// Vector division by a constant is quick only in 32 bits.
   mlir::Type laneIndexType;
-  /// The results of the reductions of the current row, so far.
-  llvm::DenseMap<mlir::Value, mlir::Value> rowResults;
+  /// The reductions that are finished, at the current row or column.
+  llvm::DenseMap<mlir::Value, mlir::Value> reduced;
 };
 
 /// Emits the body's values for one vector of a segment. It pulls positions back

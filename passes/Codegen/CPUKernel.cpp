@@ -202,11 +202,11 @@ void KernelWalk::emitRow() {
                                    elementTypeOf(op), b.index(0), width));
         total = total ? emitCombine(b, op.getKind(), total, part) : part;
       }
-      context.rowResults[op] = total;
+      context.reduced[op] = total;
     }
   }
   BodyEmitter body(b, context, row, /*step=*/nullptr, /*lanes=*/0);
-  for (unsigned result : stages.rowResults)
+  for (unsigned result : stages.epilogueResults)
     b.store(getResultBuffer(result), row, body.get(getYielded(fusion, result)));
 }
 

@@ -45,7 +45,8 @@ public:
   ThreadWalk(ThreadBuilder &b, FusionOp fusion)
       : b(b), fusion(fusion),
         columns(static_cast<int64_t>(fusion.getColumns())), stages(fusion),
-        tiling(fusion) {}
+        tiling(fusion),
+        lastFirstVector((tiling.vectors.number() - 1) * tiling.vectors.size) {}
 
   Grid emit();
 
@@ -71,13 +72,17 @@ private:
   void emitStage(const Stage &stage, Vectors &vectors);
   void reduceInWarp(BlockReduceOp op, Value &total, int64_t threads);
   void finishRowSums(const Stage &stage);
-  void finishColumnSum(unsigned result, int64_t slot);
+  SmallVector<Value> addUpHeight(BlockReduceOp op, Value sums);
+  void finishColumnSums(ArrayRef<unsigned> results, int64_t slot);
+  void emitEpilogue(Value position, int64_t lanes);
 
   ThreadBuilder &b;
   FusionOp fusion;
   int64_t columns;
   Stages stages;
   GPUTiling tiling;
+  /// Where the last tile of a row starts.
+  int64_t lastFirstVector;
   KernelContext context;
 
   // Where the thread is. `tile` numbers the tiles of rows, across batches.
@@ -182,7 +187,7 @@ void ThreadWalk::reduceInWarp(BlockReduceOp op, Value &total, int64_t threads) {
 
 void ThreadWalk::finishRowSums(const Stage &stage) {
   for (BlockReduceOp op : stage.rowReductions)
-    reduceInWarp(op, context.rowResults[op] = b.read(rowSums.at(op)),
+    reduceInWarp(op, context.reduced[op] = b.read(rowSums.at(op)),
                  std::min(tiling.width, warpSize));
   int64_t warps = tiling.width / warpSize;
   if (warps <= 1 || stage.rowReductions.empty())
@@ -193,7 +198,7 @@ void ThreadWalk::finishRowSums(const Stage &stage) {
   for (BlockReduceOp op : stage.rowReductions) {
     buffers.push_back(
         b.allocateShared(elementTypeOf(op), tiling.getGrid().threads));
-    b.store(buffers.back(), thread, context.rowResults[op]);
+    b.store(buffers.back(), thread, context.reduced[op]);
   }
   b.barrier();
   ++rowBarriers;
@@ -206,7 +211,7 @@ void ThreadWalk::finishRowSums(const Stage &stage) {
                           /*lanes=*/0);
       total = total ? emitCombine(b, op.getKind(), total, part) : part;
     }
-    context.rowResults[op] = total;
+    context.reduced[op] = total;
   }
 }
 
@@ -229,7 +234,6 @@ void ThreadWalk::emitStreamedStage(const Stage &stage, Coordinate row) {
 void ThreadWalk::emitRows(Value step) {
   int64_t stride = tiling.height * tiling.depth;
   int64_t lastStep = (tiling.rows.size - 1) / stride * stride;
-  int64_t lastTile = (tiling.vectors.number() - 1) * tiling.vectors.size;
   Coordinate row;
   Vectors vectors;
   for (int64_t level : llvm::seq(tiling.depth)) {
@@ -237,7 +241,8 @@ void ThreadWalk::emitRows(Value step) {
     row = getRow(b.offset(b.multiply(step, stride), b.index(above)),
                  lastStep + above + tiling.height);
     for (int64_t slot : llvm::seq(tiling.isStreamed() ? 0 : tiling.slots))
-      addVector(vectors, row, getColumn(firstVector, slot, lastTile), slot);
+      addVector(vectors, row, getColumn(firstVector, slot, lastFirstVector),
+                slot);
   }
   loadInputs(vectors);
 
@@ -254,32 +259,25 @@ void ThreadWalk::emitRows(Value step) {
   if (rowBarriers == 1 && lastStep > 0)
     b.barrier();
 
-  if (stages.rowResults.empty())
-    return;
-  b.when(b.both(row.isActive, b.isBelow(x, 1, tiling.width)), [&] {
-    BodyEmitter body(b, context, row.value, /*step=*/nullptr, /*lanes=*/0);
-    for (unsigned result : stages.rowResults)
-      b.store(getResultBuffer(result), row.value,
-              body.get(getYielded(fusion, result)));
-  });
+  if (fusion.getSchedule() == Schedule::Row && !stages.epilogueResults.empty())
+    b.when(b.both(row.isActive, b.isBelow(x, 1, tiling.width)),
+           [&] { emitEpilogue(row.value, /*lanes=*/0); });
 }
 
-void ThreadWalk::finishColumnSum(unsigned result, int64_t slot) {
+void ThreadWalk::emitEpilogue(Value position, int64_t lanes) {
+  BodyEmitter body(b, context, position, b.index(0), lanes);
+  for (unsigned result : stages.epilogueResults) {
+    Value value = body.get(getYielded(fusion, result));
+    b.store(getResultBuffer(result), position,
+            lanes ? b.spread(value, lanes) : value, /*isAligned=*/true);
+  }
+}
+
+/// Adds up the sums of the threads that stand below each other. A thread gets
+/// single columns: the one of its own number, and then a block's threads apart.
+SmallVector<Value> ThreadWalk::addUpHeight(BlockReduceOp op, Value sums) {
   int64_t lanes = tiling.lanes, span = tiling.width * lanes;
   int64_t threads = tiling.getGrid().threads;
-  int64_t lastTile = (tiling.vectors.number() - 1) * tiling.vectors.size;
-  Value sums = b.read(columnSums.at({result, slot}));
-  auto store = [&](Coordinate column, Value value) {
-    b.when(column.isActive, [&] {
-      b.store(getResultBuffer(result),
-              b.add(b.multiply(tile, columns), column.value), value,
-              /*isAligned=*/true);
-    });
-  };
-  if (tiling.height == 1)
-    return store(getColumn(firstVector, slot, lastTile), sums);
-
-  BlockReduceOp op = getReduction(result);
   Value &buffer = columnBuffers[elementTypeOf(op)];
   if (buffer)
     b.barrier();
@@ -288,25 +286,54 @@ void ThreadWalk::finishColumnSum(unsigned result, int64_t slot) {
   b.store(buffer, b.multiply(thread, lanes), sums, /*isAligned=*/true);
   b.barrier();
 
-  // Now each thread takes single columns, from top to bottom.
+  SmallVector<Value> totals;
+  for (int64_t done = 0; done < span; done += threads) {
+    Value column = b.add(thread, done), total = b.allocate(getIdentity(op));
+    auto addRow = [&](Value row) {
+      Value term = b.load(buffer, elementTypeOf(op),
+                          b.add(b.multiply(row, span), column), /*lanes=*/0);
+      b.update(total, [&](Value sum) {
+        return emitCombine(b, op.getKind(), term, sum);
+      });
+    };
+    b.when(b.isBelow(column, span, done + threads),
+           [&] { b.repeat(tiling.height, addRow, /*unrolled=*/64); });
+    totals.push_back(b.read(total));
+  }
+  return totals;
+}
+
+void ThreadWalk::finishColumnSums(ArrayRef<unsigned> results, int64_t slot) {
+  auto totals = llvm::map_to_vector(results, [&](unsigned result) {
+    Value sums = b.read(columnSums.at({result, slot}));
+    return tiling.height == 1 ? SmallVector<Value>{sums}
+                              : addUpHeight(getReduction(result), sums);
+  });
+  auto store = [&](Coordinate column, size_t round, int64_t lanes) {
+    b.when(column.isActive, [&] {
+      Value position = b.add(b.multiply(tile, columns), column.value);
+      for (auto [result, total] : llvm::zip(results, totals)) {
+        context.reduced[getReduction(result)] = total[round];
+        b.store(getResultBuffer(result), position, total[round],
+                /*isAligned=*/true);
+      }
+      if (fusion.getSchedule() == Schedule::Column)
+        emitEpilogue(position, lanes);
+    });
+  };
+  int64_t lanes = tiling.lanes, span = tiling.width * lanes;
+  if (tiling.height == 1)
+    return store(getColumn(firstVector, slot, lastFirstVector), 0, lanes);
+
+  int64_t threads = tiling.getGrid().threads;
   for (int64_t done = 0; done < span; done += threads) {
     Value inTile = b.add(thread, done);
-    b.when(b.isBelow(inTile, span, done + threads), [&] {
-      Value total = b.allocate(getIdentity(op));
-      auto addRow = [&](Value row) {
-        Value term = b.load(buffer, elementTypeOf(op),
-                            b.add(b.multiply(row, span), inTile), /*lanes=*/0);
-        b.update(total, [&](Value sum) {
-          return emitCombine(b, op.getKind(), term, sum);
-        });
-      };
-      b.repeat(tiling.height, addRow, /*unrolled=*/64);
-      Value column =
-          b.add(b.add(b.multiply(firstVector, lanes), slot * span), inTile);
-      store({column,
-             b.isBelow(column, columns, lastTile * lanes + (slot + 1) * span)},
-            b.read(total));
-    });
+    Value column =
+        b.add(b.add(b.multiply(firstVector, lanes), slot * span), inTile);
+    Value isInTile = b.isBelow(inTile, span, done + threads);
+    Value isInRow =
+        b.isBelow(column, columns, lastFirstVector * lanes + (slot + 1) * span);
+    store({column, b.both(isInTile, isInRow)}, done / threads, /*lanes=*/0);
   }
 }
 
@@ -326,16 +353,17 @@ Grid ThreadWalk::emit() {
   firstVector = b.multiply(b.remainder(place.block, tiling.vectors.number()),
                            tiling.vectors.size);
 
-  SmallVector<std::pair<unsigned, int64_t>> sums;
+  SmallVector<unsigned> sums;
   for (const Stage &stage : stages.passes)
-    for (unsigned result : stage.columnResults)
-      for (int64_t slot : llvm::seq(tiling.slots))
-        columnSums[sums.emplace_back(result, slot)] = b.allocate(
-            b.spread(getIdentity(getReduction(result)), tiling.lanes));
+    sums.append(stage.columnResults);
+  for (unsigned result : sums)
+    for (int64_t slot : llvm::seq(tiling.slots))
+      columnSums[{result, slot}] =
+          b.allocate(b.spread(getIdentity(getReduction(result)), tiling.lanes));
   b.repeat(divideCeilSigned(tiling.rows.size, tiling.height * tiling.depth),
            [&](Value step) { emitRows(step); });
-  for (auto [result, slot] : sums)
-    finishColumnSum(result, slot);
+  for (int64_t slot : llvm::seq(sums.empty() ? 0 : tiling.slots))
+    finishColumnSums(sums, slot);
   return tiling.getGrid();
 }
 

@@ -102,7 +102,7 @@ Stages::Stages(FusionOp fusion) {
     else if (!reduction && sizeOf(value) == elements)
       stageOf(value).elementResults.push_back(result);
     else
-      rowResults.push_back(result);
+      epilogueResults.push_back(result);
   }
   chooseKept(fusion, passes);
 }

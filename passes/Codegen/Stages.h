@@ -21,8 +21,9 @@ struct Stages {
   explicit Stages(ir::FusionOp fusion);
 
   llvm::SmallVector<Stage, 1> passes;
-  /// The results that have one element for each row.
-  llvm::SmallVector<unsigned> rowResults;
+  /// The results that have one element for each row or, in a column kernel,
+  /// for each sum.
+  llvm::SmallVector<unsigned> epilogueResults;
 };
 
 /// `count` things, in tiles of `size` of which the last may be short.

@@ -108,6 +108,29 @@ static void gateOnNormalizedValues(func::FuncOp function) {
   }
 }
 
+/// Moves to the front each scalar that waits for no library call, such as the
+/// count of labels. It would otherwise share a kernel with the sum of the
+/// losses, and so keep their gradient out of the kernel that computes them.
+static void hoistEarlyScalars(Block &body) {
+  llvm::SetVector<Operation *> early;
+  auto isEarly = [&](Value value) {
+    return !value.getDefiningOp() || early.contains(value.getDefiningOp());
+  };
+  for (Operation &op : body.without_terminator())
+    if (!op.hasTrait<LibraryCall>() && op.getNumResults() == 1 &&
+        llvm::all_of(op.getOperands(), isEarly))
+      early.insert(&op);
+
+  DenseSet<Operation *> hoisted;
+  for (Operation *op : llvm::reverse(early)) {
+    if (!hoisted.contains(op) && sizeOf(op->getResult(0)) != 1)
+      continue;
+    for (Value operand : op->getOperands())
+      hoisted.insert(operand.getDefiningOp());
+    op->moveBefore(&body, body.begin());
+  }
+}
+
 static void decomposeComposites(func::FuncOp function,
                                 VariableTable &variables) {
   Value counter;
@@ -149,8 +172,10 @@ struct Decompose : demi::impl::DecomposeBase<Decompose> {
     VariableTable variables(getOperation());
     for (auto function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (gpu)
+      if (gpu) {
         gateOnNormalizedValues(function);
+        hoistEarlyScalars(function.front());
+      }
       decomposeComposites(function, variables);
       for (auto op : function.getOps<ReduceOp>()) {
         TensorBuilder b(op);

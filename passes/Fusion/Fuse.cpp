@@ -123,7 +123,8 @@ static DenseSet<Value> findStored(ArrayRef<Launch> launches,
   for (const Launch &launch : launches) {
     llvm::SmallSetVector<Value, 32> members(llvm::from_range, launch.roots);
     for (size_t next = 0; next < members.size(); ++next) {
-      if (roots.isRequired(members[next]))
+      // A kernel finds its column sums among its results.
+      if (roots.isRequired(members[next]) || Domain::of(members[next]).partials)
         stored.insert(members[next]);
       for (Value operand : members[next].getDefiningOp()->getOperands()) {
         if (!roots.isLeaf(operand))

@@ -34,20 +34,31 @@ Domain Domain::of(Value root) {
           typeOf(root).clone(Float32Type::get(root.getContext()))};
 }
 
-std::optional<Domain> Domain::join(Domain lhs, Domain rhs) {
+std::optional<Domain> Domain::join(Domain lhs, Domain rhs, bool gpu) {
   if (lhs.elements < rhs.elements)
     std::swap(lhs, rhs);
   if (lhs.elements > rhs.elements) {
-    bool isPerRow = lhs.reducesRows && rhs.columns == 0 &&
-                    rhs.elements * lhs.columns == lhs.elements;
-    return isPerRow ? std::optional(lhs) : std::nullopt;
+    if (rhs.columns != 0)
+      return std::nullopt;
+    if (lhs.reducesRows)
+      return rhs.elements * lhs.columns == lhs.elements ? std::optional(lhs)
+                                                        : std::nullopt;
+    // On a GPU, even a launch with nothing to do takes microseconds.
+    lhs.hasEpilogue = gpu && lhs.partials && lhs.partials.getDimSize(1) == 1 &&
+                      lhs.partials.getNumElements() == rhs.elements;
+    return lhs.hasEpilogue ? std::optional(lhs) : std::nullopt;
   }
   if ((lhs.columns && rhs.columns && lhs.columns != rhs.columns) ||
       (lhs.partials && rhs.partials && lhs.partials != rhs.partials))
     return std::nullopt;
-  return Domain{lhs.elements, std::max(lhs.columns, rhs.columns),
+  Domain joined{lhs.elements, std::max(lhs.columns, rhs.columns),
                 lhs.reducesRows || rhs.reducesRows,
-                lhs.partials ? lhs.partials : rhs.partials};
+                lhs.partials ? lhs.partials : rhs.partials,
+                lhs.hasEpilogue || rhs.hasEpilogue};
+  if (gpu && joined.reducesRows && joined.partials &&
+      (joined.hasEpilogue || joined.columns > longestRowWithColumnSums))
+    return std::nullopt;
+  return joined;
 }
 
 /// Whether `op` reads each operand at its own position, or at its own row.
@@ -85,20 +96,31 @@ struct Reads {
   llvm::SmallDenseSet<std::pair<Value, int>> visited;
 };
 
+/// How a reader could get a value in registers. Each allows more than the last.
+enum class Passing {
+  Never,
+  /// From its own position or its own row, or into a reduction.
+  InOrder,
+  /// Element for element, which works for the sums of columns too.
+  OneToOne
+};
+
 struct Group : Launch {
   /// Its first place in the program, and the calls before its last.
   size_t position = 0;
   int epoch = 0, size = 0;
-  /// For each reader, whether the two could pass their values in registers.
-  DenseMap<Group *, bool> readers;
+  DenseMap<Group *, Passing> readers;
   DenseSet<Group *> producers;
   Group *absorbedBy = nullptr;
 
   Group *leader() {
     return absorbedBy ? absorbedBy = absorbedBy->leader() : this;
   }
-  void addReader(Group *reader, bool fusible) {
-    readers.try_emplace(reader, true).first->second &= fusible;
+  Passing passingTo(Group *reader) const {
+    return readers.lookup_or(reader, Passing::OneToOne);
+  }
+  void addReader(Group *reader, Passing passing) {
+    readers[reader] = std::min(passing, passingTo(reader));
     reader->producers.insert(this);
   }
 };
@@ -148,14 +170,12 @@ static bool hasDetour(Group *from, Group *to) {
 
 void Grouping::tryMerge(Group *kept, Group *other) {
   if (kept == other || other->call || epoch - other->epoch > farthestMerge ||
-      kept->size + other->size > largestKernel ||
-      !kept->readers.lookup_or(other, true) ||
-      !other->readers.lookup_or(kept, true))
+      kept->size + other->size > largestKernel)
     return;
-  std::optional<Domain> domain = Domain::join(kept->domain, other->domain);
+  std::optional<Domain> domain = Domain::join(kept->domain, other->domain, gpu);
   if (!domain ||
-      (gpu && domain->reducesRows && domain->partials &&
-       domain->columns > longestRowWithColumnSums) ||
+      std::min(kept->passingTo(other), other->passingTo(kept)) <
+          (domain->hasEpilogue ? Passing::OneToOne : Passing::InOrder) ||
       hasDetour(kept, other) || hasDetour(other, kept))
     return;
 
@@ -164,14 +184,16 @@ void Grouping::tryMerge(Group *kept, Group *other) {
   kept->size += other->size;
   kept->position = std::min(kept->position, other->position);
   kept->roots.append(other->roots);
-  for (auto [reader, fusible] : other->readers) {
+  if (Group *reader = lastReader.lookup(other))
+    lastReader.try_emplace(kept, reader);
+  for (auto [reader, passing] : other->readers) {
     reader->producers.erase(other);
     if (reader != kept)
-      kept->addReader(reader, fusible);
+      kept->addReader(reader, passing);
   }
   for (Group *producer : other->producers) {
     if (producer != kept)
-      producer->addReader(kept, producer->readers.lookup(other));
+      producer->addReader(kept, producer->passingTo(other));
     producer->readers.erase(other);
   }
 }
@@ -194,8 +216,15 @@ void Grouping::addCall(Operation *call) {
     while (!roots.isLeaf(operand))
       operand = operand.getDefiningOp()->getOperand(0);
     if (Group *producer = find(operand))
-      producer->addReader(&group, /*fusible=*/false);
+      producer->addReader(&group, Passing::Never);
   }
+}
+
+/// For a `leaf` that `root` reads in order.
+static Passing findPassing(Value leaf, Value root) {
+  if (sizeOf(leaf) == sizeOf(root) && !root.getDefiningOp<BlockReduceOp>())
+    return Passing::OneToOne;
+  return Domain::of(leaf).partials ? Passing::Never : Passing::InOrder;
 }
 
 void Grouping::addRoot(Value root) {
@@ -209,8 +238,8 @@ void Grouping::addRoot(Value root) {
   for (auto [leaf, ways] : reads.leaves) {
     Group *producer = find(leaf);
     if (producer) {
-      producer->addReader(&group,
-                          !ways.otherwise && !Domain::of(leaf).partials);
+      producer->addReader(&group, ways.otherwise ? Passing::Never
+                                                 : findPassing(leaf, root));
       producers.push_back(producer);
     }
     if (!ways.inOrder || sizeOf(leaf) != group.domain.elements)

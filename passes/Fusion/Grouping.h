@@ -18,10 +18,12 @@ struct Domain {
   bool reducesRows = false;
   /// The result type of its reductions down columns, if it has any.
   mlir::RankedTensorType partials = {};
+  /// Whether it goes on to compute from these, an element for each of theirs.
+  bool hasEpilogue = false;
 
   static Domain of(mlir::Value root);
   /// One that serves the roots of both, if there is one.
-  static std::optional<Domain> join(Domain lhs, Domain rhs);
+  static std::optional<Domain> join(Domain lhs, Domain rhs, bool gpu);
 };
 
 /// A library call, or else the roots of one kernel in the order of the program.
