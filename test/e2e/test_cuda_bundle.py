@@ -6,11 +6,15 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from children import Failure
+from children import Children, Failure
 from conftest import BIN
+from correctness import Checks
+from host import Host
 from safetensors.numpy import load_file, save_file
 from speed import compare_first_steps
 
@@ -127,3 +131,24 @@ def test_a_fast_wrong_program_would_not_pass():
         compare_first_steps(steps(10.9, 0, 8), runs)
     with pytest.raises(Failure, match="step 1: grad_norm"):
         compare_first_steps(steps(10.9, 0.4, 7), runs)
+
+
+@pytest.mark.parametrize(
+    ("reports", "complaint"),
+    [
+        (["ERROR SUMMARY: 0 errors"], None),
+        (["RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)"], None),
+        (["Invalid __global__ write of size 4 bytes", "ERROR SUMMARY: 1 error"], "Invalid"),
+        (["RACECHECK SUMMARY: 1 hazard displayed (0 errors, 1 warning)"], "1 hazard"),
+        ([], "no summary"),
+    ],
+)
+def test_only_a_clean_summary_passes_the_sanitizer(tmp_path, monkeypatch, reports, complaint):
+    """compute-sanitizer's status is 0 whatever it finds, so its words decide."""
+    lines = [f"echo '========= {line}'" for line in ["COMPUTE-SANITIZER", *reports]]
+    (tmp_path / "compute-sanitizer").write_text("\n".join(["#!/bin/sh", *lines]))
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    host = Host(Children(tmp_path / "log", time.monotonic() + 60), tmp_path, tmp_path, {}, True)
+    with pytest.raises(Failure, match=complaint) if complaint else nullcontext():
+        assert Checks(host, None, [], []).sanitize("memcheck", ["program"]) == reports[-1]
