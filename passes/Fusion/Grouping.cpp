@@ -96,13 +96,17 @@ struct Reads {
   llvm::SmallDenseSet<std::pair<Value, int>> visited;
 };
 
-/// How a reader could get a value in registers. Each allows more than the last.
-enum class Passing {
-  Never,
-  /// From its own position or its own row, or into a reduction.
-  InOrder,
-  /// Element for element, which works for the sums of columns too.
-  OneToOne
+/// In which kernels a reader could get its values in registers.
+struct Passing {
+  bool withoutEpilogue = false, withEpilogue = false;
+
+  Passing operator&(Passing other) const {
+    return {withoutEpilogue && other.withoutEpilogue,
+            withEpilogue && other.withEpilogue};
+  }
+  bool allows(const Domain &domain) const {
+    return domain.hasEpilogue ? withEpilogue : withoutEpilogue;
+  }
 };
 
 struct Group : Launch {
@@ -117,10 +121,10 @@ struct Group : Launch {
     return absorbedBy ? absorbedBy = absorbedBy->leader() : this;
   }
   Passing passingTo(Group *reader) const {
-    return readers.lookup_or(reader, Passing::OneToOne);
+    return readers.lookup_or(reader, Passing{true, true});
   }
   void addReader(Group *reader, Passing passing) {
-    readers[reader] = std::min(passing, passingTo(reader));
+    readers[reader] = passing & passingTo(reader);
     reader->producers.insert(this);
   }
 };
@@ -174,8 +178,7 @@ void Grouping::tryMerge(Group *kept, Group *other) {
     return;
   std::optional<Domain> domain = Domain::join(kept->domain, other->domain, gpu);
   if (!domain ||
-      std::min(kept->passingTo(other), other->passingTo(kept)) <
-          (domain->hasEpilogue ? Passing::OneToOne : Passing::InOrder) ||
+      !(kept->passingTo(other) & other->passingTo(kept)).allows(*domain) ||
       hasDetour(kept, other) || hasDetour(other, kept))
     return;
 
@@ -216,15 +219,15 @@ void Grouping::addCall(Operation *call) {
     while (!roots.isLeaf(operand))
       operand = operand.getDefiningOp()->getOperand(0);
     if (Group *producer = find(operand))
-      producer->addReader(&group, Passing::Never);
+      producer->addReader(&group, Passing());
   }
 }
 
 /// For a `leaf` that `root` reads in order.
 static Passing findPassing(Value leaf, Value root) {
-  if (sizeOf(leaf) == sizeOf(root) && !root.getDefiningOp<BlockReduceOp>())
-    return Passing::OneToOne;
-  return Domain::of(leaf).partials ? Passing::Never : Passing::InOrder;
+  return {.withoutEpilogue = !Domain::of(leaf).partials,
+          .withEpilogue = sizeOf(leaf) == sizeOf(root) &&
+                          !root.getDefiningOp<BlockReduceOp>()};
 }
 
 void Grouping::addRoot(Value root) {
@@ -238,8 +241,8 @@ void Grouping::addRoot(Value root) {
   for (auto [leaf, ways] : reads.leaves) {
     Group *producer = find(leaf);
     if (producer) {
-      producer->addReader(&group, ways.otherwise ? Passing::Never
-                                                 : findPassing(leaf, root));
+      producer->addReader(&group,
+                          ways.otherwise ? Passing() : findPassing(leaf, root));
       producers.push_back(producer);
     }
     if (!ways.inOrder || sizeOf(leaf) != group.domain.elements)
