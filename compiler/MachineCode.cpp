@@ -169,17 +169,22 @@ LogicalResult Unit::compile(const Target &target, bool keepsIR) {
   return success();
 }
 
+void demi::addMachineCodeDialects(DialectRegistry &registry) {
+  registry.insert<cf::ControlFlowDialect>();
+  registerBuiltinDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
+}
+
 static std::vector<Unit> compileUnits(Block &kernels, size_t kernelsPerUnit,
                                       const Target &target, bool keepsIR) {
   Location loc = kernels.getParentOp()->getLoc();
   MLIRContext *context = loc.getContext();
-  context->loadDialect<cf::ControlFlowDialect>();
-  registerBuiltinDialectTranslation(*context);
-  registerLLVMDialectTranslation(*context);
-  if (target.isGPU()) {
-    registerNVVMDialectTranslation(*context);
-    context->getOrLoadDialect("nvvm");
-  }
+  DialectRegistry registry;
+  addMachineCodeDialects(registry);
+  context->appendDialectRegistry(registry);
+  for (StringRef dialect : registry.getDialectNames())
+    context->getOrLoadDialect(dialect);
 
   std::vector<Unit> units;
   for (size_t moved = 0; !kernels.empty(); ++moved) {
@@ -210,6 +215,8 @@ std::vector<std::string> demi::compileToObjects(Block &kernels,
 
 std::string demi::compileToPTX(Block &kernels, const Target &target,
                                StageDump &dump) {
+  if (kernels.empty())
+    return "";
   Unit unit = std::move(
       compileUnits(kernels, /*kernelsPerUnit=*/SIZE_MAX, target, dump.isOn())
           .front());

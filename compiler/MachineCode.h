@@ -12,6 +12,9 @@
 
 namespace demi {
 
+/// What the functions below load, which a pass must ask for beforehand.
+void addMachineCodeDialects(mlir::DialectRegistry &registry);
+
 /// ELF objects that together define what `demi-emit-cpu-kernels` wrote.
 std::vector<std::string> compileToObjects(mlir::Block &kernels,
                                           const Target &target);

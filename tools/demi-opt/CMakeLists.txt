@@ -1,2 +1,2 @@
 add_executable(demi-opt Main.cpp)
-target_link_libraries(demi-opt PRIVATE DemiLibrary DemiOnnx DemiPasses)
+target_link_libraries(demi-opt PRIVATE DemiCompiler DemiLibrary DemiOnnx)

@@ -1,5 +1,6 @@
 //===- Main.cpp - Runs single passes on MLIR text -------------------------===//
 
+#include "compiler/MachineCode.h"
 #include "compiler/onnx/Import.h"
 #include "passes/Library/Passes.h"
 #include "passes/Passes.h"
@@ -12,6 +13,37 @@
 #include "llvm/Support/ToolOutputFile.h"
 
 using namespace mlir;
+
+namespace {
+struct PrintPTX : PassWrapper<PrintPTX, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(PrintPTX)
+  PrintPTX() = default;
+  PrintPTX(const PrintPTX &other) : PassWrapper(other) {}
+
+  StringRef getArgument() const override { return "demi-print-ptx"; }
+  StringRef getDescription() const override {
+    return "Print the PTX of what demi-emit-gpu-kernels wrote";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    demi::addMachineCodeDialects(registry);
+  }
+  void runOnOperation() override {
+    Operation *kernels = getOperation().lookupSymbol("kernels");
+    try {
+      if (!kernels || kernels->getName().getStringRef() != "gpu.module")
+        throw demi::Error("expects the result of demi-emit-gpu-kernels");
+      demi::StageDump none;
+      llvm::outs() << demi::compileToPTX(kernels->getRegion(0).front(),
+                                         demi::Target::parse(target), none);
+    } catch (const demi::Error &error) {
+      getOperation().emitError(error.what());
+      signalPassFailure();
+    }
+  }
+
+  Option<std::string> target{*this, "target", llvm::cl::init("cuda")};
+};
+} // namespace
 
 /// The driver of mlir-opt reads only MLIR, so the model goes through bytecode.
 static LogicalResult runOnModel(const std::string &modelPath,
@@ -40,6 +72,7 @@ int main(int argc, char **argv) {
   llvm::cl::opt<bool> importOnnx(
       "import-onnx", llvm::cl::desc("Read the input as an ONNX model"));
   demi::registerPasses();
+  PassRegistration<PrintPTX>();
   demi::registerLibraryPasses();
   DialectRegistry registry;
   demi::registerDialects(registry);
