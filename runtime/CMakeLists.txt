@@ -32,6 +32,13 @@ function(demi_require_headers target header package)
   endif()
 endfunction()
 
+# demi_precompile_format(<target> [<header>...]): most of a source's time goes on the format's
+# generated header and the standard library.
+function(demi_precompile_format target)
+  target_precompile_headers(${target} PRIVATE <runtime/format/Program_generated.h>
+    <algorithm> <chrono> <filesystem> <functional> <map> <span> <sstream> ${ARGN})
+endfunction()
+
 demi_require_headers(nlohmann_json::nlohmann_json nlohmann/json.hpp nlohmann_json 3)
 
 add_subdirectory(format)
@@ -41,3 +48,7 @@ add_subdirectory(cuda)
 add_subdirectory(data)
 add_subdirectory(train)
 add_subdirectory(cli)
+
+foreach(target DemiCommands DemiData DemiRuntime DemiTrain)
+  demi_precompile_format(${target})
+endforeach()

@@ -11,6 +11,7 @@ demi_add_unit_test(runtime-test
   CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp OperatorTest.cpp RuntimeTest.cpp)
 target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
 target_link_libraries(runtime-test PRIVATE DemiTestPrograms)
+demi_precompile_format(runtime-test <catch2/catch_test_macros.hpp>)
 
 # Again as older processors, which take other paths.
 foreach(isa AVX2 AVX512_CORE)
