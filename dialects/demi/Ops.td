@@ -530,7 +530,8 @@ def Demi_FusionOp : Demi_Op<"fusion", [Pure, IsolatedFromAbove]> {
     The kernel visits `rows` x `columns` elements. A result has that many
     elements, or one per row, or is a reduction down columns. A `map` has no
     reduction and one row; a `row` kernel has a reduction of rows, and a
-    `column` kernel only reductions down columns.
+    `column` kernel only reductions down columns. On a GPU, one whose sums are
+    final may also have results with an element for each sum.
   }];
   let arguments = (ins Demi_Schedule:$schedule, I64Attr:$rows,
       I64Attr:$columns, Variadic<Demi_Tensor>:$inputs);
