@@ -69,3 +69,21 @@ func.func @backward_follows_forward_and_sums_in_fp32(%x: !t) -> tensor<f32> attr
   %4 = demi.reshape %3 : tensor<1x1xf32> -> tensor<f32>
   return %4 : tensor<f32>
 }
+
+// The sum itself is FP32, and so is computed in the same kernel.
+// CHECK-LABEL: @a_gated_sum_of_gradients_is_stored_half
+// CHECK:       %[[SUM:.*]] = demi.binary add {{.*}} {demi.backward} : tensor<4x4xf32>
+// CHECK-NEXT:  %[[NARROW:.*]] = demi.cast planned %[[SUM]]
+// CHECK:       demi.select %{{.*}}, %{{.*}}, %[[NARROW]] {{.*}} tensor<4x4xf16>
+func.func @a_gated_sum_of_gradients_is_stored_half(%x: !t, %c: tensor<4xf32>) -> tensor<f32>
+    attributes {demi.entry = "train"} {
+  %w = demi.read @w : !t
+  %0 = demi.matmul %x, %w : !t, !t -> !t
+  %1, %mean, %variance = demi.batch_norm %0, %c, %c, %c, %c {epsilon = 1.0e-5 : f32, training} : !t, tensor<4xf32>
+  %2 = demi.unary relu %1 : !t
+  %3 = demi.matmul %2, %x : !t, !t -> !t
+  %4 = demi.matmul %3, %2 : !t, !t -> !t
+  %5 = demi.reduce sum %4 : !t -> tensor<1x1xf32>
+  %6 = demi.reshape %5 : tensor<1x1xf32> -> tensor<f32>
+  return %6 : tensor<f32>
+}
