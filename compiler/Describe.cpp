@@ -96,7 +96,7 @@ static format::OperationUnion describeOperation(Operation *op) {
         described.causal = attention.getCausal();
         described.ratio = attention.getRatio().convertToFloat();
         described.stream = static_cast<int64_t>(attention.getStream());
-        operation.Set(std::move(described));
+        operation.Set(described);
       })
       .Case<PoolOp, PoolGradOp>([&](auto pool) {
         format::PoolT described;

@@ -193,22 +193,24 @@ void ThreadWalk::finishRowSums(const Stage &stage) {
   if (warps <= 1 || stage.rowReductions.empty())
     return;
 
-  // Each thread stores its warp's total, which spares a branch.
-  SmallVector<Value> buffers;
-  for (BlockReduceOp op : stage.rowReductions) {
-    buffers.push_back(
-        b.allocateShared(elementTypeOf(op), tiling.getGrid().threads));
-    b.store(buffers.back(), thread, context.reduced[op]);
-  }
+  auto buffers =
+      llvm::map_to_vector(stage.rowReductions, [&](BlockReduceOp op) {
+        return b.allocateShared(elementTypeOf(op), tiling.height * warps);
+      });
+  b.when(b.isBelow(b.remainder(thread, warpSize), 1, warpSize), [&] {
+    for (auto [op, buffer] : llvm::zip(stage.rowReductions, buffers))
+      b.store(buffer, b.divide(thread, warpSize),
+              context.reduced.at(op->getResult(0)));
+  });
   b.barrier();
   ++rowBarriers;
   for (auto [reduction, buffer] : llvm::zip(stage.rowReductions, buffers)) {
     BlockReduceOp op = reduction;
     Value total;
     for (int64_t warp : llvm::seq(warps)) {
-      Value part = b.load(buffer, elementTypeOf(op),
-                          b.add(b.multiply(y, tiling.width), warp * warpSize),
-                          /*lanes=*/0);
+      Value part =
+          b.load(buffer, elementTypeOf(op), b.add(b.multiply(y, warps), warp),
+                 /*lanes=*/0);
       total = total ? emitCombine(b, op.getKind(), total, part) : part;
     }
     context.reduced[op] = total;

@@ -131,6 +131,25 @@ static void hoistEarlyScalars(Block &body) {
   }
 }
 
+/// A kernel has a parameter for each tensor that it reads, and too few for a
+/// stack of all the steps of an unrolled loop.
+static void splitWideConcats(func::FuncOp function) {
+  constexpr size_t widest = 64;
+  for (auto op : function.getOps<ConcatOp>()) {
+    TensorBuilder b(op);
+    while (op.getNumOperands() > widest) {
+      SmallVector<Value> runs;
+      for (size_t first = 0; first < op.getNumOperands(); first += widest)
+        runs.push_back(
+            concat(llvm::map_to_vector(
+                       op.getInputs().drop_front(first).take_front(widest),
+                       [&](Value part) { return b.wrap(part); }),
+                   static_cast<int64_t>(op.getAxis())));
+      op->setOperands(runs);
+    }
+  }
+}
+
 static void decomposeComposites(func::FuncOp function,
                                 VariableTable &variables) {
   Value counter;
@@ -175,6 +194,7 @@ struct Decompose : demi::impl::DecomposeBase<Decompose> {
       if (gpu) {
         gateOnNormalizedValues(function);
         hoistEarlyScalars(function.front());
+        splitWideConcats(function);
       }
       decomposeComposites(function, variables);
       for (auto op : function.getOps<ReduceOp>()) {

@@ -15,6 +15,8 @@ using namespace demi::ir;
 static constexpr int cpuCheapCost = 4, gpuCheapCost = 16;
 /// Bounds the size of kernels, and the depth of every walk over a tree.
 static constexpr int largestTree = 48;
+/// Each is a parameter of the kernel, and a GPU takes at most 512.
+static constexpr size_t mostLeaves = 128;
 
 static bool isInMemory(Value value) {
   Operation *op = value.getDefiningOp();
@@ -104,9 +106,7 @@ void Roots::chooseOthers(Block &body, int cheapCost) {
   }
 
   DenseMap<Value, Tree> trees;
-  for (Operation &op : body) {
-    if (op.getNumResults() == 0 || isLeaf(op.getResult(0)))
-      continue;
+  auto grow = [&](Operation &op) {
     Tree tree{.cost = costOf(&op)};
     for (Value operand :
          llvm::SmallSetVector<Value, 4>(llvm::from_range, op.getOperands())) {
@@ -118,6 +118,17 @@ void Roots::chooseOthers(Block &body, int cheapCost) {
       tree.size += below.size;
       tree.cost += below.cost;
       tree.leaves.insert_range(below.leaves);
+    }
+    return tree;
+  };
+  for (Operation &op : body) {
+    if (op.getNumResults() == 0 || isInMemory(op.getResult(0)))
+      continue;
+    Tree tree = grow(op);
+    if (tree.leaves.size() > mostLeaves) {
+      roots.insert_range(llvm::make_filter_range(
+          op.getOperands(), [&](Value operand) { return !isLeaf(operand); }));
+      tree = grow(op);
     }
     Value value = op.getResult(0);
     if (isa<BlockReduceOp>(op) ||

@@ -200,7 +200,8 @@ public:
              DenseMap<Operation *, Verdict> verdicts);
 
   bool suits(Spelling &spelling) const;
-  void rewrite(Spelling &spelling);
+  /// Leaves only dead ops behind if it fails.
+  LogicalResult rewrite(Spelling &spelling);
 
 private:
   /// As `traceHeads`, past the scales that the op can apply to the scores.
@@ -271,7 +272,14 @@ int64_t Recognizer::countHeads(MatMulOp scores) const {
   return shapeOf(scores).size() > 3 ? shapeOf(scores).end()[-3] : 1;
 }
 
-void Recognizer::rewrite(Spelling &spelling) {
+/// On sm_90, cuDNN 9's backward kernels score the unused part of a tile as 0 at
+/// these sizes. That gives NaN once a row's real scores are all below -89, as
+/// they are under left padding and in some heads of language models.
+static bool hasFaultyGradient(int64_t queries, int64_t keys, bool hasBias) {
+  return queries == 1 || (hasBias && keys % 128 == 64);
+}
+
+LogicalResult Recognizer::rewrite(Spelling &spelling) {
   MatMulOp scores = spelling.scores, mix = spelling.mix;
   int64_t heads = countHeads(scores);
   std::array<StridedView, 3> views = {
@@ -303,6 +311,8 @@ void Recognizer::rewrite(Spelling &spelling) {
       llvm::map_to_vector(spelling.masks,
                           std::mem_fn(&Spelling::Mask::buildTerm)),
       rows);
+  if (isTraining && hasFaultyGradient(rows[2], rows[3], bias != nullptr))
+    return failure();
   rows.back() = 1;
 
   DropoutOp dropout = spelling.dropout;
@@ -322,6 +332,7 @@ void Recognizer::rewrite(Spelling &spelling) {
           "fused attention, whose scores, softmax and sums are FP32"}
       .impose(attention);
   replaceResult(mix, b.wrap(attention.getResult()));
+  return success();
 }
 
 namespace {
@@ -351,10 +362,9 @@ struct RecognizeAttention
       // The result of one attention can be the scores of the next.
       DenseSet<Operation *> replaced;
       for (Spelling &spelling : spellings)
-        if (!replaced.contains(spelling.scores)) {
-          recognizer.rewrite(spelling);
+        if (!replaced.contains(spelling.scores) &&
+            succeeded(recognizer.rewrite(spelling)))
           replaced.insert(spelling.mix);
-        }
       // This leaves one bias for all the layers that share a mask.
       eraseDeadOps(function);
       IRRewriter rewriter(&getContext());

@@ -35,6 +35,8 @@ struct AttentionCase {
   Shape bias = {};
   /// The bias hides every key from the first query.
   bool hidesRow = false;
+  /// It hides this many keys from every query, as padding on the left does.
+  int64_t hiddenKeys = 0;
   bool packed = false, causal = false, hasStatistics = true;
   float scale = 0.25, ratio = 0;
 };

@@ -155,7 +155,8 @@ public:
       return;
     bias = randomValues(of.bias);
     for (size_t place = 0; place < bias.size(); ++place)
-      if (place % 7 == 6 || (of.hidesRow && std::cmp_less(place, of.keys)))
+      if (place % 7 == 6 || std::cmp_less(place % of.keys, of.hiddenKeys) ||
+          (of.hidesRow && std::cmp_less(place, of.keys)))
         bias[place] = -INFINITY;
   }
 

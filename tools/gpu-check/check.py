@@ -6,6 +6,7 @@ and safetensors. The status is 0 if every check passed and every speed met its t
 """
 
 import argparse
+import fcntl
 import os
 import re
 import signal
@@ -99,7 +100,9 @@ def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> N
         findings.remarks.append("compute-sanitizer did not run, since it needs a GPU")
     elif "sanitizer" in options.only:
         jobs += checks.sanitizer_jobs()
-    with ThreadPoolExecutor(processes) as pool:
+    # PyTorch takes this lock while cuDNN times its kernels.
+    with (host.work / "gpu.lock").open("w") as lock, ThreadPoolExecutor(processes) as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             for job in [pool.submit(job) for job in jobs]:
                 job.result()

@@ -121,3 +121,27 @@ func.func @heads_of_four_features(%q: !s) -> !s {
   %2 = demi.matmul %1, %q : !s, !s -> !s
   return %2 : !s
 }
+
+!q64 = tensor<2x64x8xf32>
+!s64 = tensor<2x64x64xf32>
+
+// CHECK-LABEL: @cudnn_miscomputes_the_gradient_of_64_masked_keys
+// CHECK-NOT:   demi.attention
+func.func @cudnn_miscomputes_the_gradient_of_64_masked_keys(%q: !q64, %mask: !s64) -> !q64
+    attributes {demi.entry = "train"} {
+  %0 = demi.matmul %q, %q {transpose_rhs} : !q64, !q64 -> !s64
+  %1 = demi.binary add %0, %mask : !s64
+  %2 = demi.softmax %1 : !s64
+  %3 = demi.matmul %2, %q : !s64, !q64 -> !q64
+  return %3 : !q64
+}
+
+// CHECK-LABEL: @but_not_their_forward_pass
+// CHECK:       demi.attention
+func.func @but_not_their_forward_pass(%q: !q64, %mask: !s64) -> !q64 {
+  %0 = demi.matmul %q, %q {transpose_rhs} : !q64, !q64 -> !s64
+  %1 = demi.binary add %0, %mask : !s64
+  %2 = demi.softmax %1 : !s64
+  %3 = demi.matmul %2, %q : !s64, !q64 -> !q64
+  return %3 : !q64
+}

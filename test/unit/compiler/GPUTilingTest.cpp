@@ -119,3 +119,21 @@ TEST_CASE("GPU kernels reduce tensors of any shape") {
 TEST_CASE("GPU kernels pool through any window") {
   checkSeeds(buildPool, 15, 1e-6);
 }
+
+TEST_CASE("GPU kernels stay within the limits of a launch") {
+  Graph graph;
+  Tensors tensors;
+  SECTION("parameters") {
+    for (int part = 0; part < 600; ++part)
+      tensors.push_back(graph.argument(graph.drawIntegers({2, 1}, -9, 9)));
+    tensors = {concat(tensors, 1)};
+  }
+  SECTION("shared memory") {
+    Tensor x = graph.argument(graph.drawIntegers({2, 9000}, -3, 3));
+    for (int sum = 0; sum < 30; ++sum)
+      tensors.push_back(reduce(ReduceKind::Sum, x + sum, {1}));
+  }
+  graph.finish(tensors);
+  CHECK(findDifference(compileAndRun(graph, "cuda:sm_90"), interpret(graph)) ==
+        "");
+}
