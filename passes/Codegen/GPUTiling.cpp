@@ -44,13 +44,13 @@ static int64_t bytesPerElement(FusionOp fusion, ValueRange tensors,
   return total;
 }
 
-/// 16 bytes of the type that most of the traffic has.
+/// 16 bytes of half types, unless these are a fifth of the traffic or less:
+/// wide FP32 vectors would then coalesce worse for little gain.
 static int64_t chooseLanes(FusionOp fusion) {
   SmallVector<Value> tensors(fusion.getInputs());
   llvm::append_range(tensors, fusion.getResults());
   int64_t narrow = bytesPerElement(fusion, tensors, /*onlyNarrow=*/true);
-  int64_t lanes =
-      narrow * knob("NARROW", 5) > bytesPerElement(fusion, tensors) ? 8 : 4;
+  int64_t lanes = narrow * 5 > bytesPerElement(fusion, tensors) ? 8 : 4;
   return std::gcd(lanes, fusion.getColumns());
 }
 
@@ -63,8 +63,8 @@ GPUTiling::GPUTiling(FusionOp fusion) : lanes(chooseLanes(fusion)) {
 
   // How many vectors make 64 bytes. A long body needs the registers itself.
   int64_t loaded = lanes * bytesPerElement(fusion, fusion.getInputs());
-  int64_t inFlight = std::clamp<int64_t>(
-      knob("FLIGHT", 64) / std::max<int64_t>(loaded, 1), 1, 4);
+  int64_t inFlight =
+      std::clamp<int64_t>(64 / std::max<int64_t>(loaded, 1), 1, 4);
   if (fusion.getBody().front().getOperations().size() > 96)
     inFlight = 1;
 
@@ -73,7 +73,7 @@ GPUTiling::GPUTiling(FusionOp fusion) : lanes(chooseLanes(fusion)) {
     tileMap(inFlight);
     break;
   case Schedule::Row:
-    tileRows(reduced.has_value());
+    tileRows(inFlight, reduced.has_value());
     break;
   case Schedule::Column:
     tileColumns(inFlight);
@@ -83,23 +83,21 @@ GPUTiling::GPUTiling(FusionOp fusion) : lanes(chooseLanes(fusion)) {
 
 void GPUTiling::tileMap(int64_t inFlight) {
   width = std::min(blockThreads, wholeWarps(vectors.count));
-  while (2 * slots <= std::min(inFlight, knob("MAP_SLOTS", 2)) &&
-         vectors.count >= 4 * slots * enoughThreads)
-    slots *= 2;
+  if (inFlight > 1 && vectors.count >= 4 * enoughThreads)
+    slots = 2;
   vectors.size = width * slots;
 }
 
-void GPUTiling::tileRows(bool reducesColumns) {
+void GPUTiling::tileRows(int64_t inFlight, bool reducesColumns) {
   vectors.size = vectors.count;
   if (vectors.count * lanes > longestResidentRow) {
-    width = knob("STREAM_WIDTH", mostBlockThreads);
-    slots = knob("STREAM_SLOTS", 4);
+    width = mostBlockThreads;
+    slots = inFlight;
     return;
   }
-  // A row within one warp needs no barrier. Each column sum takes as many
-  // registers as the row, so such a row is spread thinly.
-  int64_t mostSlots =
-      (reducesColumns ? knob("RC_ELEMS", 8) : knob("R_ELEMS", 16)) / lanes;
+  // A thread holds up to 16 elements of a row, or 8 if it needs as many
+  // registers again for each column sum.
+  int64_t mostSlots = (reducesColumns ? 8 : 16) / lanes;
   if (vectors.count <= warpSize)
     width = ceilPowerOf2(vectors.count);
   else
@@ -116,12 +114,7 @@ void GPUTiling::tileRows(bool reducesColumns) {
   slots = divideCeilSigned(vectors.count, width);
 
   int64_t available = reducesColumns ? rows.size : rows.count;
-  height =
-      std::max<int64_t>((reducesColumns ? knob("RC_THREADS", blockThreads)
-                                        : knob("R_THREADS", blockThreads)) /
-                            width,
-                        1);
-  height = std::min(height, available);
+  height = std::clamp<int64_t>(blockThreads / width, 1, available);
   // A shuffle needs whole warps.
   height = wholeWarps(width * height) / width;
   if (!reducesColumns)
@@ -136,7 +129,7 @@ void GPUTiling::tileColumns(int64_t inFlight) {
   int64_t sums = batches * rows.number() * vectors.count;
   while (2 * height <= rows.size &&
          2 * height * leastWidth <= mostBlockThreads &&
-         (height * sums < knob("COL_THREADS", enoughThreads) ||
+         (height * sums < enoughThreads ||
           2 * height * vectors.count <= blockThreads))
     height *= 2;
   int64_t widest = std::max(blockThreads / height, leastWidth);

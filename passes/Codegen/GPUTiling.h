@@ -31,7 +31,7 @@ struct GPUTiling {
 
 private:
   void tileMap(int64_t inFlight);
-  void tileRows(bool reducesColumns);
+  void tileRows(int64_t inFlight, bool reducesColumns);
   void tileColumns(int64_t inFlight);
 };
 

@@ -21,8 +21,7 @@ struct Grain {
 } // namespace
 
 static constexpr Grain cpuGrain{1 << 14, 32, 64, 8};
-static const Grain gpuGrain{longestResidentRow, knob("GRAIN_ROWS", 16),
-                            knob("GRAIN_TASKS", 512), 128};
+static constexpr Grain gpuGrain{longestResidentRow, 16, 512, 128};
 
 static Tensor reduceBlocks(ReduceKind kind, Tensor x, int64_t blocks) {
   return x.builder().make<BlockReduceOp>(

@@ -4,8 +4,6 @@
 #define DEMI_PASSES_FUSION_GPULIMITS_H
 
 #include <cstdint>
-#include <cstdlib>
-#include <string>
 
 namespace demi {
 
@@ -13,12 +11,6 @@ namespace demi {
 inline constexpr int64_t longestResidentRow = 8192;
 /// The longest for which it has room for sums down the columns as well.
 inline constexpr int64_t longestRowWithColumnSums = 4096;
-
-// TEMPORARY
-inline int64_t knob(const char *name, int64_t value) {
-  const char *text = std::getenv((std::string("K_") + name).c_str());
-  return text ? std::atoll(text) : value;
-}
 
 } // namespace demi
 

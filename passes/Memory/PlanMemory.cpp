@@ -3,7 +3,6 @@
 #include "dialects/demi/Tensor.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Entry.h"
-#include "passes/Fusion/GPULimits.h"
 #include "passes/Memory/ArenaAllocator.h"
 #include "passes/Passes.h"
 
@@ -29,7 +28,7 @@ struct Layout {
 } // namespace
 
 static constexpr Layout cpuLayout{64, 0, 0};
-static const Layout gpuLayout{256, 64 << 10, size_t(knob("REST", 4))};
+static constexpr Layout gpuLayout{256, 64 << 10, 4};
 
 static bool isLaunch(Operation *op) {
   return isa<FusionOp>(op) || op->hasTrait<LibraryCall>();
