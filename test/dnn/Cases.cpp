@@ -70,7 +70,7 @@ format::LaunchT AttentionCase::launch(Direction direction,
   op.stream = stream;
 
   format::LaunchT launch;
-  launch.operation.Set(std::move(op));
+  launch.operation.Set(op);
   add(launch.inputs, type, headShapes());
   if (!bias.empty())
     add(launch.inputs, type, {bias});
