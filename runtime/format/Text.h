@@ -17,7 +17,7 @@ std::string escaped(std::string_view text);
 /// A name from a model or a file, escaped and in single quotes. It is an object
 /// because argument-dependent lookup would prefer `std::quoted` to a function.
 inline constexpr auto quoted = [](std::string_view name) {
-  return "'" + escaped(name) + "'";
+  return std::string("'").append(escaped(name)).append("'");
 };
 
 /// As in "[8, 128]".

@@ -137,3 +137,11 @@ TEST_CASE("GPU kernels stay within the limits of a launch") {
   CHECK(findDifference(compileAndRun(graph, "cuda:sm_90"), interpret(graph)) ==
         "");
 }
+
+TEST_CASE("GPU kernels of a large map take two vectors, and stop at its end") {
+  Graph graph;
+  Tensor x = graph.argument(graph.drawIntegers({32'771, 64}, -9, 9));
+  graph.finish({x + graph.argument(graph.drawIntegers({64}, -9, 9))});
+  CHECK(findDifference(compileAndRun(graph, "cuda:sm_90"), interpret(graph)) ==
+        "");
+}
