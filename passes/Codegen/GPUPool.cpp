@@ -11,8 +11,6 @@
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
@@ -43,7 +41,7 @@ public:
   PoolWalk(ThreadBuilder &b, Op op, Value x, Value y)
       : b(b), kind(op.getKind()), element(elementTypeOf(x)),
         channels(shapeOf(x).back()),
-        lanes(std::gcd(isHalf(x) ? 8 : 4, channels)),
+        lanes(fitLanes(isHalf(x) ? 8 : 4, channels)),
         taps(computeProduct(op.getKernel())),
         choiceType(b.getIntegerType(taps < 256 ? 8 : 32)) {
     for (auto [i, kernel] : llvm::enumerate(op.getKernel()))

@@ -9,14 +9,14 @@
 
 #include "passes/Fusion/GPULimits.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 using llvm::divideCeilSigned;
 
 static constexpr int64_t blockThreads = 256;
+/// Rows that share a block also wait for each other at its barriers.
+static constexpr int64_t rowBlockThreads = 128;
 /// With more, a thread would have fewer than 128 registers.
 static constexpr int64_t mostBlockThreads = 512;
 /// About half of what an H100 holds at once.
@@ -51,7 +51,7 @@ static int64_t chooseLanes(FusionOp fusion) {
   llvm::append_range(tensors, fusion.getResults());
   int64_t narrow = bytesPerElement(fusion, tensors, /*onlyNarrow=*/true);
   int64_t lanes = narrow * 5 > bytesPerElement(fusion, tensors) ? 8 : 4;
-  return std::gcd(lanes, fusion.getColumns());
+  return fitLanes(lanes, static_cast<int64_t>(fusion.getColumns()));
 }
 
 GPUTiling::GPUTiling(FusionOp fusion) : lanes(chooseLanes(fusion)) {
@@ -92,7 +92,9 @@ void GPUTiling::tileRows(int64_t inFlight, bool reducesColumns) {
   vectors.size = vectors.count;
   if (vectors.count * lanes > longestResidentRow) {
     width = mostBlockThreads;
-    slots = inFlight;
+    // More would leave registers for one block only, and nothing to run while
+    // it waits at a barrier.
+    slots = std::min<int64_t>(inFlight, 2);
     return;
   }
   // A thread holds up to 16 elements of a row, or 8 if it needs as many
@@ -114,7 +116,7 @@ void GPUTiling::tileRows(int64_t inFlight, bool reducesColumns) {
   slots = divideCeilSigned(vectors.count, width);
 
   int64_t available = reducesColumns ? rows.size : rows.count;
-  height = std::clamp<int64_t>(blockThreads / width, 1, available);
+  height = std::clamp<int64_t>(rowBlockThreads / width, 1, available);
   // A shuffle needs whole warps.
   height = wholeWarps(width * height) / width;
   if (!reducesColumns)

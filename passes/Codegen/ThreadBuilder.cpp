@@ -16,6 +16,12 @@ using LLVM::LLVMDialect;
 /// NVPTX's address spaces.
 static constexpr unsigned globalMemory = 1, sharedMemory = 3;
 
+int64_t demi::fitLanes(int64_t most, int64_t length) {
+  // Never 2: where two floats are rounded to a half type and stored, LLVM 21
+  // drops the rounding, and stores their low bits.
+  return length % most == 0 ? most : length % 4 == 0 ? 4 : 1;
+}
+
 Block *ThreadBuilder::createModule(ModuleOp parent) {
   auto b = OpBuilder::atBlockEnd(parent.getBody());
   return b.create<gpu::GPUModuleOp>(b.getUnknownLoc(), "kernels").getBody();

@@ -12,6 +12,9 @@ namespace demi {
 
 inline constexpr int64_t warpSize = 32;
 
+/// The widest vector, of `most` lanes or fewer, that divides `length`.
+int64_t fitLanes(int64_t most, int64_t length);
+
 /// Both have one dimension.
 struct Grid {
   int64_t blocks, threads;

@@ -41,23 +41,46 @@ public:
 
 private:
   /// Forward and backward share each operand that a kernel has to prepare.
-  DenseMap<std::tuple<Value, Type, int>, Value> prepared;
+  DenseMap<std::tuple<Value, Type, Attribute, int>, Value> prepared;
 };
 } // namespace
 
 template <typename Op>
 void Layout::rewrite(Op op, std::array<Part, 3> parts) {
   std::array<Value, 3> values = {op->getOperand(0), op->getOperand(1), op};
-  auto countChannels = [&](Part part) {
-    return shapeOf(values[llvm::find(parts, part) - parts.begin()]).back();
+  auto shapeAs = [&](Part part) {
+    return shapeOf(values[llvm::find(parts, part) - parts.begin()]);
   };
-  int64_t inputs = countChannels(Part::Input);
-  int64_t outputs = countChannels(Part::Output);
+  int64_t inputs = shapeAs(Part::Input).back();
+  int64_t outputs = shapeAs(Part::Output).back();
   if (isHalf(values[0]) && op.getGroups() == 1) {
     inputs = llvm::alignTo(inputs, inputs <= imageChannels ? imageChannels
                                                            : channelMultiple);
     outputs = llvm::alignTo(outputs, channelMultiple);
   }
+
+  // Some of cuDNN's engines take the padding at the end to be that at the
+  // beginning. Where that would change the windows, the input gets its zeros
+  // here.
+  Shape origin(op.getType().getRank(), 0), steps(origin.size(), 1);
+  Shape inputStarts = origin, inputShape(shapeAs(Part::Input));
+  Shape padsBegin(op.getPadsBegin()), padsEnd(op.getPadsEnd());
+  for (size_t axis : llvm::seq(padsBegin.size())) {
+    int64_t kernel =
+        shapeAs(Part::Weight)[axis + (op.getChannelsLastWeight() ? 1 : 2)];
+    int64_t room = inputShape[axis + 1] + 2 * padsBegin[axis] -
+                   (kernel - 1) * op.getDilations()[axis] - 1;
+    if (room >= 0 &&
+        room / op.getStrides()[axis] + 1 == shapeAs(Part::Output)[axis + 1])
+      continue;
+    inputStarts[axis + 1] = padsBegin[axis];
+    inputShape[axis + 1] += padsBegin[axis] + padsEnd[axis];
+    padsBegin[axis] = padsEnd[axis] = 0;
+  }
+  auto getStarts = [&](unsigned i) {
+    return parts[i] == Part::Input ? inputStarts : origin;
+  };
+
   auto movesChannels = [&](unsigned i) {
     return parts[i] == Part::Weight && !op.getChannelsLastWeight();
   };
@@ -68,7 +91,7 @@ void Layout::rewrite(Op op, std::array<Part, 3> parts) {
     return shape;
   };
   auto getPaddedType = [&](unsigned i) {
-    Shape shape = getOwnShape(i);
+    Shape shape = parts[i] == Part::Input ? inputShape : getOwnShape(i);
     shape.back() = parts[i] == Part::Output ? outputs : inputs;
     if (parts[i] == Part::Weight) {
       shape.front() = outputs;
@@ -78,24 +101,27 @@ void Layout::rewrite(Op op, std::array<Part, 3> parts) {
   };
 
   TensorBuilder b(op);
-  Shape starts(op.getType().getRank(), 0), steps(starts.size(), 1);
   auto call = cast<Op>(b.clone(*op));
   b.setInsertionPoint(call);
   for (unsigned i : {0, 1}) {
     RankedTensorType type = getPaddedType(i);
-    Value &operand = prepared[{values[i], type, movesChannels(i)}];
+    Value &operand =
+        prepared[{values[i], type, b.getDenseI64ArrayAttr(getStarts(i)),
+                  movesChannels(i)}];
     if (!operand) {
       Tensor x = b.wrap(values[i]);
-      operand = pad(movesChannels(i) ? moveChannels(x, 1, -1) : x, starts,
+      operand = pad(movesChannels(i) ? moveChannels(x, 1, -1) : x, getStarts(i),
                     steps, type.getShape());
     }
     call->setOperand(i, operand);
   }
   call.setChannelsLastWeight(true);
+  call.setPadsBegin(padsBegin);
+  call.setPadsEnd(padsEnd);
   call.getResult().setType(getPaddedType(2));
 
   b.setInsertionPoint(op);
-  Tensor result = slice(b.wrap(call), starts, steps, getOwnShape(2));
+  Tensor result = slice(b.wrap(call), getStarts(2), steps, getOwnShape(2));
   if (movesChannels(2))
     result = moveChannels(result, -1, 1);
   op.replaceAllUsesWith(plannedCast(result, elementTypeOf(op)).value());

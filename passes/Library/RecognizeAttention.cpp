@@ -313,6 +313,15 @@ LogicalResult Recognizer::rewrite(Spelling &spelling) {
       rows);
   if (isTraining && hasFaultyGradient(rows[2], rows[3], bias != nullptr))
     return failure();
+  // cuDNN accepts a bias that all queries share, but its gradients are then
+  // wrong.
+  if (isTraining && bias) {
+    Shape perQuery(shapeOf(bias));
+    perQuery[2] = rows[2];
+    b.setLoc(b.getUnknownLoc());
+    bias = broadcast(b.wrap(bias), perQuery);
+    b.setLoc(mix.getLoc());
+  }
   rows.back() = 1;
 
   DropoutOp dropout = spelling.dropout;

@@ -291,7 +291,9 @@ void Validator::checkAttention(const AttentionT &op,
   if (op.has_bias) {
     Shape shape = {b, h, s, t};
     const Shape &given = inputs[heads]->shape;
-    for (size_t axis = 0; axis < 3 && axis < given.size(); ++axis)
+    // The backward pass needs a row for each query.
+    size_t shareable = isForward ? 3 : 2;
+    for (size_t axis = 0; axis < shareable && axis < given.size(); ++axis)
       if (given[axis] == 1)
         shape[axis] = 1;
     expect(inputs[heads], y.type, shape);

@@ -19,6 +19,8 @@ struct ConvolutionCase {
   /// Both have their channels last.
   Shape x, w;
   Shape strides, dilations, padsBegin, padsEnd;
+  /// The runtime refuses the weight's gradient.
+  bool isUneven = false;
 };
 
 struct AttentionCase {

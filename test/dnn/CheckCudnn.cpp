@@ -143,7 +143,8 @@ void checkConvolution(Dnn &dnn, const ConvolutionCase &of, ElementType type) {
   };
   checkDirection(Direction::Forward, "y", {x, w}, expected.y);
   checkDirection(Direction::InputGradient, "dx", {dy, w}, expected.dx);
-  checkDirection(Direction::WeightGradient, "dw", {x, dy}, expected.dw);
+  if (!of.isUneven)
+    checkDirection(Direction::WeightGradient, "dw", {x, dy}, expected.dw);
 }
 
 class AttentionCheck {

@@ -106,6 +106,16 @@ TEST_CASE_METHOD(OnDevice, "The stand-in catches bad addresses") {
   CHECK(standin::takeViolations() == "");
 }
 
+TEST_CASE_METHOD(OnDevice, "An unevenly padded weight gradient is refused") {
+  auto cases = convolutionCases();
+  format::LaunchT launch =
+      std::ranges::find_if(cases, &ConvolutionCase::isUneven)
+          ->launch(Direction::WeightGradient, ElementType::F32);
+  CHECK_THROWS_WITH(createConvolution(*dnn, *launch.operation.AsConvolution(),
+                                      launch, {1, 0}),
+                    ContainsSubstring("uneven padding"));
+}
+
 TEST_CASE_METHOD(OnDevice, "The stand-in refuses what cuDNN refuses") {
   format::LaunchT launch = convolutionCases()[0].launch(
       Direction::WeightGradient, ElementType::BF16);

@@ -34,7 +34,7 @@ TEST_CASE("Every kind of convolution has a plan") {
 TEST_CASE("Attention with every option has a plan in both directions") {
   AttentionCase of{.name = "",
                    .heads = 4,
-                   .bias = {2, 1, 1, 13},
+                   .bias = {2, 1, 13, 13},
                    .packed = true,
                    .causal = true,
                    .ratio = 0.1};

@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from correctness import KERNEL_NAMES
 
 DEVICES = Path(__file__).parents[1] / "dnn" / "devices"
 PRECISIONS = {75: "fp16", 80: "bf16", 90: "bf16", 120: "fp16"}
@@ -33,8 +32,6 @@ def test_every_kernel_assembles_with_no_spills(cuda, tmp_path, network, precisio
     assert len(kernels) > 5
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert frames == dict.fromkeys(kernels, clean)
-    # The GPU check picks demi's own kernels for racecheck by their names.
-    assert all(re.search(KERNEL_NAMES, name) for name in kernels)
 
 
 CONVOLUTIONS = {f"Convolution {way}" for way in ("Forward", "InputGradient", "WeightGradient")}

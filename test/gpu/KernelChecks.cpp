@@ -155,6 +155,21 @@ static void addColumns(Checks &checks) {
     });
 }
 
+/// Each use of shared memory, with no library call: those stop racecheck.
+static void addBareKernels(Checks &checks) {
+  for (const Shape &shape : {Shape{48, 768}, {40, 2048}, {3, 9001}, {700, 24}})
+    checks.push_back({named("bare-norms", shape),
+                      [=](Graph &g) {
+                        Tensor x = g.argument(g.drawFloats(shape)) *
+                                   g.parameter(shape[1], 0.5, 2);
+                        x = g.make<NormalizeOp>(x.type(), x, APFloat(1e-5f));
+                        x = x * g.parameter(shape[1], 0.5, 2);
+                        x = g.make<SoftmaxOp>(x.type(), x, false);
+                        g.finishWithGradients({sum(x * x, {0})});
+                      },
+                      2e-4});
+}
+
 static void addWindows(Checks &checks) {
   struct Layer {
     Shape input;
@@ -267,7 +282,7 @@ static void addAttentions(Checks &checks) {
            Form{"cross", 2, 40, 75, 2, 2, 32, false, false},
            {"packed-causal", 1, 200, 200, 2, 2, 64, true, true},
            {"grouped", 2, 48, 48, 4, 2, 32, true, true},
-           {"padding", 2, 64, 64, 2, 2, 64, true, false, -6e4, {2, 1, 1, 64}},
+           {"padding", 2, 64, 64, 2, 2, 64, true, false, -6e4, {2, 1, 64, 64}},
            {"bias", 2, 37, 37, 3, 3, 24, false, true, -6e4, {1, 3, 37, 37}},
            {"masked-rows", 2, 32, 32, 2, 2, 32, false, false, -INFINITY,
             Shape{2, 1, 32, 32}},
@@ -342,8 +357,8 @@ static Tensors countFaultsOfDropout(Graph &g, Type half) {
 
 Checks allKernelChecks() {
   Checks checks;
-  for (auto addFamily : {addCompilerCases, addRows, addColumns, addWindows,
-                         addViews, addAttentions})
+  for (auto addFamily : {addCompilerCases, addRows, addColumns, addBareKernels,
+                         addWindows, addViews, addAttentions})
     addFamily(checks);
   addInHalves(checks, "dropout", Answer::Zeros, countFaultsOfDropout);
   return checks;

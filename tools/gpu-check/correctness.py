@@ -21,12 +21,6 @@ BOUNDS = {"fp32": (3e-4, 3e-3), "fp16": (3e-3, 2e-2), "bf16": (1.5e-2, 8e-2)}
 # The longest that one program may take, with the start of CUDA and of its libraries.
 PATIENCE_SECONDS = 60
 SANITIZER_SECONDS = 90
-KERNEL_NAMES = "^demi_"
-SANITIZERS = {
-    "memcheck": [],
-    # It is far slower, and does not know the barriers that the libraries' kernels use.
-    "racecheck": ["--kernel-name", f"regex={KERNEL_NAMES}"],
-}
 
 
 def read_log(path: Path) -> Log:
@@ -130,7 +124,7 @@ class Checks:
     def sanitize(self, tool: str, command: Command) -> str:
         # The runtime checks the status of each call, and expects some of the libraries' to fail.
         flags = ["--tool", tool, "--report-api-errors", "no", "--print-limit", "10"]
-        command = [find_program("compute-sanitizer"), *flags, *SANITIZERS[tool], *command]
+        command = [find_program("compute-sanitizer"), *flags, *command]
         child = Child(self.host.children, command, self.host.environment)
         child.wait(SANITIZER_SECONDS)
         output = child.end()
@@ -163,11 +157,14 @@ class Checks:
         for run in self.runs:
             if run.stem in ("cnn-fp16", "gpt2-bf16"):
                 commands[run.stem] = [*self.train_command(run), "--no-autotune"]
+        jobs = [("memcheck", name, command) for name, command in commands.items()]
+        # Under racecheck some of the libraries' own kernels fault, which ends the run.
+        if bare := [path for path in self.kernels if path.stem.startswith("bare-")]:
+            jobs.append(("racecheck", "bare kernels", [self.host.check_kernels, *bare]))
         attempt = partial(self.findings.attempt, "sanitizer")
         return [
             partial(attempt, f"{tool} {name}", partial(self.sanitize, tool, command))
-            for name, command in commands.items()
-            for tool in SANITIZERS
+            for tool, name, command in jobs
         ]
 
 

@@ -121,8 +121,13 @@ std::unique_ptr<Operator> createConvolution(Dnn &library,
                                             const format::ConvolutionT &op,
                                             const format::LaunchT &launch,
                                             const PlanLimits &limits) {
-  return std::make_unique<DnnOperator>(
-      library, library.plansFor(dnn::problemOf(op, launch), limits));
+  dnn::ConvolutionProblem problem = dnn::problemOf(op, launch);
+  // The compiler pads the input itself in such a case.
+  if (op.direction == format::Direction::WeightGradient &&
+      problem.padsBegin != problem.padsEnd)
+    throw Error("cuDNN miscomputes a weight's gradient under uneven padding");
+  return std::make_unique<DnnOperator>(library,
+                                       library.plansFor(problem, limits));
 }
 
 std::unique_ptr<Operator> createAttention(Dnn &library,

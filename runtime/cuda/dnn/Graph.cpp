@@ -40,7 +40,9 @@ void bindLibrary(void *library) { fe::cudnn_dlhandle = library; }
 std::string describeDevice(cudnnHandle_t handle) {
   fe::DeviceProperties properties;
   std::vector<uint8_t> text;
-  check([&] { return properties.set_handle(handle).build(); });
+  // cuDNN takes a handle or a device's number, and refuses both together.
+  check(
+      [&] { return properties.set_handle(handle).set_device_id(-1).build(); });
   check([&] { return properties.serialize(text); });
   return {text.begin(), std::find(text.begin(), text.end(), 0)};
 }

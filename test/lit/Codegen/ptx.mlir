@@ -57,7 +57,17 @@ func.func @a_misaligned_slice_does_not(%x: tensor<1025xf32>) -> tensor<1024xf32>
   return %0 : tensor<1024xf32>
 }
 
-// CHECK-LABEL: .entry demi_column5(
+// As a pair, LLVM would store these without rounding them.
+// CHECK-LABEL: .entry demi_map5(
+// CHECK:       ld.global.b32
+// CHECK:       cvt.rn.f16.f32 [[HALF:%rs[0-9]+]]
+// CHECK:       st.global.b16 {{.*}}, [[HALF]];
+func.func @twice_an_odd_length(%x: tensor<130xf32>) -> tensor<130xf16> {
+  %0 = demi.cast %x : tensor<130xf32> -> tensor<130xf16>
+  return %0 : tensor<130xf16>
+}
+
+// CHECK-LABEL: .entry demi_column6(
 // CHECK:       ld.global.nc.{{v4.b32|v2.b64}}
 // CHECK:       bar.sync
 // CHECK:       st.global.b32
@@ -66,7 +76,7 @@ func.func @columns(%x: tensor<16x64xf32>) -> tensor<1x64xf32> {
   return %0 : tensor<1x64xf32>
 }
 
-// CHECK-LABEL:   .entry demi_pool6(
+// CHECK-LABEL:   .entry demi_pool7(
 // CHECK-COUNT-4: ld.global.nc.{{v4.b32|v2.b64}}
 // CHECK:         st.global.{{v4.b32|v2.b64}}
 func.func @pool(%x: tensor<2x8x8x16xf16>) -> tensor<2x4x4x16xf16> {

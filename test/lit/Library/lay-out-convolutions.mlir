@@ -50,3 +50,12 @@ func.func @depthwise(%x: !x, %w: tensor<3x1x2xf16>) -> tensor<2x8x3xf16> {
       pads_end = array<i64: 0>} : !x, tensor<3x1x2xf16> -> tensor<2x8x3xf16>
   return %0 : tensor<2x8x3xf16>
 }
+
+// CHECK-LABEL: @uneven_padding_is_spelled_out
+// CHECK:       demi.pad %arg0 at [0, 2, 0, 0] {{.*}} -> tensor<1x10x8x8xf32>
+// CHECK:       demi.conv {{.*}}pads_begin = array<i64: 0, 1>, pads_end = array<i64: 0, 1>
+func.func @uneven_padding_is_spelled_out(%x: tensor<1x8x8x8xf32>, %w: tensor<8x8x3x3xf32>) -> tensor<1x8x8x8xf32> {
+  %0 = demi.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, groups = 1 : i64,
+      pads_begin = array<i64: 2, 1>, pads_end = array<i64: 0, 1>} : tensor<1x8x8x8xf32>, tensor<8x8x3x3xf32> -> tensor<1x8x8x8xf32>
+  return %0 : tensor<1x8x8x8xf32>
+}

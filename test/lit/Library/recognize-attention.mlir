@@ -145,3 +145,15 @@ func.func @but_not_their_forward_pass(%q: !q64, %mask: !s64) -> !q64 {
   %3 = demi.matmul %2, %q : !s64, !q64 -> !q64
   return %3 : !q64
 }
+
+// CHECK-LABEL: @in_training_each_query_has_its_own_bias
+// CHECK:       demi.attention {{.*}} tensor<2x1x4x4xf32>) ->
+func.func @in_training_each_query_has_its_own_bias(%q: tensor<2x3x4x8xf32>, %mask: tensor<2x1x1x4xf32>)
+    -> tensor<2x3x4x8xf32> attributes {demi.entry = "train"} {
+  %0 = demi.matmul %q, %q {transpose_rhs} : tensor<2x3x4x8xf32>, tensor<2x3x4x8xf32> -> tensor<2x3x4x4xf32>
+  %1 = demi.broadcast %mask : tensor<2x1x1x4xf32> -> tensor<2x3x4x4xf32>
+  %2 = demi.binary add %0, %1 : tensor<2x3x4x4xf32>
+  %3 = demi.softmax %2 : tensor<2x3x4x4xf32>
+  %4 = demi.matmul %3, %q : tensor<2x3x4x4xf32>, tensor<2x3x4x8xf32> -> tensor<2x3x4x8xf32>
+  return %4 : tensor<2x3x4x8xf32>
+}

@@ -323,7 +323,7 @@ struct Attention {
 
 static void addCudaCalls(Cases &cases) {
   for (const Attention &a : {
-           Attention{"across sequences", 7, 4, false, false, {2, 1, 1, 7}, 0},
+           Attention{"across sequences", 7, 4, false, false, {2, 1, 5, 7}, 0},
            Attention{"in groups", 5, 2, false, true, {1, 4, 5, 5}, 0},
            Attention{"packed", 5, 1, true, true, {}, 0},
            Attention{"with dropout", 5, 4, true, false, {}, 0.3f},

@@ -55,7 +55,7 @@ Program cudaProgram(bool packed) {
   attention.has_bias = true;
   attention.ratio = 0.5;
   std::vector<BufferT> inputs = heads();
-  inputs.push_back(tensor(F16, {2, 1, 1, packed ? 5 : 7}));
+  inputs.push_back(tensor(F16, {2, 1, 5, packed ? 5 : 7}));
   inputs.push_back(tensor(I64, {}));
   BufferT y = tensor(F16, {2, 5, 6, 8}), statistics = tensor(F32, {2, 6, 5, 1});
   builder.launch(attention, inputs, {y, statistics});
