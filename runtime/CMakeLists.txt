@@ -14,8 +14,8 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
   endif()
   add_compile_options(-Wall -Wextra -Wno-unused-parameter)
-  # GCC 12 sees overlapping copies in every `"text" + string` (its bug 105329).
-  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+  # GCC 12 sees overlapping and huge copies in every `"text" + string` (its bug 105329).
+  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>")
 endif()
 
 # demi_require_headers(<target> <header> <find_package arguments>...): a header-only library, from
