@@ -92,8 +92,7 @@ void GPUTiling::tileRows(int64_t inFlight, bool reducesColumns) {
   vectors.size = vectors.count;
   if (vectors.count * lanes > longestResidentRow) {
     width = mostBlockThreads;
-    // More would leave registers for one block only, and nothing to run while
-    // it waits at a barrier.
+    // Four take more registers, and are no faster on an H200.
     slots = std::min<int64_t>(inFlight, 2);
     return;
   }

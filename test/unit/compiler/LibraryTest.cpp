@@ -89,6 +89,7 @@ TEST_CASE("Masks keep their meaning, in their smallest form") {
     std::string name;
     Mask mask;
     bool isCausal;
+    /// In training it has a row for each query.
     Shape bias;
   };
   for (const Expectation &test : std::vector<Expectation>{
@@ -113,13 +114,13 @@ TEST_CASE("Masks keep their meaning, in their smallest form") {
               return (x - select(isToken(g, false), 0.0, 1e9)) * 2;
             },
             false,
-            {batch, 1, 1, length}},
+            {batch, 1, length, length}},
            {"causal and padding, with rows that see nothing",
             [&](Graph &g, Tensor x) {
               return x + select(isToken(g, true) & isPast(g), 0.0, -INFINITY);
             },
             true,
-            {batch, 1, 1, length}},
+            {batch, 1, length, length}},
            {"causal with slopes",
             [&](Graph &g, Tensor x) {
               Tensor slopes = g.argument(g.drawFloats({heads, 1, length}));
