@@ -23,6 +23,7 @@ demi_add_library(DemiPasses
   Fusion/BlockReductions.cpp
   Fusion/Decompose.cpp
   Fusion/Fuse.cpp
+  Fusion/GPURewrites.cpp
   Fusion/Grouping.cpp
   Fusion/Roots.cpp
   Memory/ArenaAllocator.cpp
