@@ -36,10 +36,19 @@ struct Signature {
   std::optional<std::vector<Dimension>> shape;
 };
 
+/// The files that go with one of ONNX Runtime's training models. One that is
+/// empty is looked for beside the model.
+struct TrainingFiles {
+  std::filesystem::path checkpoint, optimizer;
+};
+
 /// An ONNX file that has been read and checked.
 class Model {
 public:
   explicit Model(const std::filesystem::path &path);
+  /// As above, but with the training graph that the file brings, if any, whose
+  /// inputs then follow the model's.
+  Model(const std::filesystem::path &path, const TrainingFiles &companions);
   Model(Model &&) noexcept;
   ~Model();
 
@@ -49,6 +58,10 @@ public:
   /// The inputs that data must supply, which leaves out weights.
   const std::vector<Signature> &inputs() const;
   const std::vector<Signature> &outputs() const;
+  /// Whether it was read with a training graph, which has a loss of its own.
+  bool hasTrainingGraph() const;
+  /// A hash of the graph and its weights, wherever and however they are stored.
+  std::string fingerprint() const;
 
   /// Throws if `saveWithWeights` would refuse these names or sizes.
   void
@@ -56,6 +69,9 @@ public:
   /// Writes the model with new values for the named FP32 initializers.
   void saveWithWeights(const std::map<std::string, std::span<const float>> &,
                        const std::filesystem::path &destination) const;
+  /// As above, but with no dropout, and with batch norm on running statistics.
+  void saveForInference(const std::map<std::string, std::span<const float>> &,
+                        const std::filesystem::path &destination) const;
 
   struct Impl;
   const Impl &impl() const { return *contents; }
@@ -68,6 +84,8 @@ private:
 struct Variant {
   /// In the order of `Model::inputs`.
   std::vector<std::vector<int64_t>> inputShapes;
+  /// `Accumulate` brings the `Update` entry with it. If one variant has it,
+  /// all that train do.
   std::vector<format::EntryKind> entries;
 };
 
@@ -90,7 +108,8 @@ struct CompileOptions {
   std::string loss = "auto";
   std::optional<int64_t> classAxis;
   std::optional<LabelHint> labels;
-  /// "sgd", "adam", "adamw" or "adagrad".
+  /// "sgd", "adam", "adamw" or "adagrad"; or "graph" for a training graph's
+  /// own.
   std::string optimizer = "adamw";
   /// If not empty, gets the IR after each stage.
   std::filesystem::path dumpDirectory;
@@ -98,6 +117,24 @@ struct CompileOptions {
   std::filesystem::path policy;
   /// On CUDA: whether attention goes to cuDNN's fused kernels where they apply.
   bool fusedAttention = true;
+  /// On CUDA: whether results must repeat bit for bit.
+  bool deterministic = false;
+
+  /// For cross-entropy: whether position `i` predicts label `i + 1`, and the
+  /// share of each label's weight that is spread over all classes.
+  bool shiftLabels = false;
+  float labelSmoothing = 0;
+  /// Whether weight decay applies to biases and to the gains of norms.
+  bool decayBiasesAndNorms = true;
+  /// Regular expressions, which are searched for in the names of weights.
+  std::vector<std::string> freeze = {}, trainable = {};
+  /// Whether inference-mode nodes of these ops train as training-mode ones.
+  bool trainDropout = false, trainBatchNorm = false;
+
+  /// Nodes to keep in FP32 because they overflowed in a run.
+  std::vector<std::string> widened = {};
+  /// Gives each op a launch of its own, so that a trace sees every value.
+  bool isolateOps = false;
 };
 
 /// An array of sample data, dense and row-major.
@@ -120,6 +157,8 @@ struct OptimizeOptions {
   /// As in `CompileOptions`.
   std::filesystem::path dumpDirectory, policy;
 };
+
+struct RunRecord;
 
 /// What the compiler decided.
 struct Report {
@@ -185,6 +224,8 @@ struct Report {
   std::optional<Calibration> calibration;
   /// Notes are facts that call for no action, such as a raised opset.
   std::vector<std::string> warnings, notes;
+  /// How training went, if the program has been trained.
+  std::shared_ptr<const RunRecord> run;
 
   std::string toJson() const;
   /// One page that needs no other file.

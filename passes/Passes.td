@@ -40,7 +40,11 @@ def AttachLoss : Demi_ModulePass<"demi-attach-loss"> {
     Option<"labelType", "label-type", "std::string", "",
            "'float' or 'integer', where the labels are at hand">,
     ListOption<"labelShape", "label-shape", "int64_t",
-               "The shape of the first entry's labels, with label-type">];
+               "The shape of the first entry's labels, with label-type">,
+    Option<"shiftLabels", "shift-labels", "bool", "false",
+           "Whether each position predicts the next one's label">,
+    Option<"labelSmoothing", "label-smoothing", "float", "0",
+           "The share of a label's weight that all classes get">];
 }
 
 def Simplify : Demi_FunctionPass<"demi-simplify"> {
@@ -78,14 +82,24 @@ def AttachOptimizer : Demi_ModulePass<"demi-attach-optimizer"> {
   let summary = "Unscale and check the gradients, update, and steer the scale";
   let description = [{
     Each write of a weight, moment or statistic selects the old value when the
-    loss or a gradient is not finite, or when no label counted. A parameter that
-    got no gradient becomes frozen.
+    loss or a gradient is not finite, when no label counted, or while the
+    control `halted` is set. A parameter that got no gradient becomes frozen.
+
+    Gradients are clipped after unscaling, and the rate follows its schedule by
+    the count of updates. An `accumulate` entry ends where the gradients do, and
+    the one `update` entry does the rest.
   }];
   let options = [
     Option<"optimizer", "optimizer", "std::string", "\"adamw\"",
-           "sgd, adam, adamw or adagrad">,
+           "sgd, adam, adamw, adagrad or graph">,
     Option<"dynamicScale", "dynamic-scale", "bool", "false",
-           "Whether the loss scale is steered by default">];
+           "Whether the loss scale is steered by default">,
+    Option<"decayBiasesAndNorms", "decay-biases-and-norms", "bool", "true",
+           "Whether weights with at most one long axis decay">,
+    Option<"wholeSteps", "whole-steps", "bool", "true",
+           "Whether to keep the `train` entries">,
+    Option<"accumulate", "accumulate", "bool", "false",
+           "Whether to make an `accumulate` entry of each">];
 }
 
 //===----------------------------------------------------------------------===//
@@ -158,7 +172,9 @@ def Fuse : Demi_FunctionPass<"demi-fuse"> {
   }];
   let options = [
     Option<"gpu", "gpu", "bool", "false",
-           "Weigh arithmetic against memory traffic as on a GPU">];
+           "Weigh arithmetic against memory traffic as on a GPU">,
+    Option<"isolate", "isolate", "bool", "false",
+           "Give each op that computes floats a kernel of its own">];
 }
 
 def PlanMemory : Demi_ModulePass<"demi-plan-memory"> {
@@ -195,7 +211,9 @@ def EmitGPUKernels : Demi_ModulePass<"demi-emit-gpu-kernels"> {
   }];
   let options = [
     Option<"architecture", "sm", "int64_t", "80",
-           "The compute capability, as in sm_80">];
+           "The compute capability, as in sm_80">,
+    Option<"deterministic", "deterministic", "bool", "false",
+           "Scatter in the order of the indices, with no atomics">];
 }
 
 #endif // DEMI_PASSES

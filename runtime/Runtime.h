@@ -21,6 +21,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -154,6 +155,14 @@ public:
   void wait(Ticket ticket);
   /// An `F32` scalar output of that call, which it waits for.
   float scalarOutput(Ticket ticket, std::string_view name);
+
+  /// Reads a buffer as it is now. The bytes last until the next read.
+  using Peek =
+      std::function<std::span<const std::byte>(const format::BufferT &)>;
+  using Observer = std::function<void(const format::LaunchT &, const Peek &)>;
+  /// As `submit`, but it runs one launch at a time, and calls `observe` after
+  /// each. Earlier calls must have been waited for.
+  Ticket trace(const format::EntryT &entry, const Observer &observe);
 
 private:
   struct Impl;

@@ -34,8 +34,10 @@ inline constexpr StringLiteral scratchBytes = "demi.scratch_bytes";
 // On functions.
 /// Strings: the kinds of entry to make of a forward function.
 inline constexpr StringLiteral entries = "demi.entries";
-/// A string: "prepare", "train", "evaluate", "predict" or "run".
+/// A string: an `EntryKind` in lower case, such as "train".
 inline constexpr StringLiteral entry = "demi.entry";
+/// Marks the function that holds a training graph's own optimizer.
+inline constexpr StringLiteral updateRule = "demi.update_rule";
 
 // On ops, from autodiff to the planning of precision.
 /// An integer that identifies a forward op.

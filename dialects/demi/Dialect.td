@@ -58,7 +58,7 @@ def Demi_PoolKind : Demi_Enum<"PoolKind", "pooling function", [
 def Demi_Role : Demi_Enum<"Role", "what a variable is for", [
   ["Parameter", "parameter"], ["Frozen", "frozen"], ["Statistic", "statistic"],
   ["Moment", "moment"], ["HalfCopy", "half_copy"], ["Control", "control"],
-  ["Constant", "constant"]]>;
+  ["Constant", "constant"], ["Accumulator", "accumulator"]]>;
 
 def Demi_Schedule : Demi_Enum<"Schedule", "how a kernel walks its elements", [
   ["Map", "map"], ["Row", "row"], ["Column", "column"]]>;

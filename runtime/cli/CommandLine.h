@@ -30,7 +30,19 @@ struct StepFlags {
   /// No two have one name.
   std::vector<DimensionBinding> dimensions;
   std::filesystem::path policy, report, dump;
-  bool fusedAttention = true;
+  bool fusedAttention = true, deterministic = false;
+  bool shiftLabels = false, decayBiasesAndNorms = true;
+  std::optional<float> labelSmoothing;
+  std::vector<std::string> freeze, trainable;
+  bool trainDropout = false, trainBatchNorm = false;
+};
+
+struct CheckpointFlags {
+  /// Empty for no checkpoints.
+  std::filesystem::path folder;
+  /// In steps.
+  std::optional<int64_t> every;
+  bool resume = false;
 };
 
 struct Request {
@@ -40,7 +52,11 @@ struct Request {
   /// A model or a program.
   std::filesystem::path input;
   std::filesystem::path output, data, evalData, log, source, weights;
+  /// The companions of one of ONNX Runtime's training models.
+  std::filesystem::path ortCheckpoint, ortOptimizer;
   StepFlags step;
+  CheckpointFlags checkpoints;
+  bool forInference = false;
   TrainOptions training;
   int threads = 0;
   std::optional<int> device;

@@ -107,9 +107,10 @@ std::vector<std::filesystem::path> TrainingData::files() const {
 }
 
 TrainCommand::TrainCommand(const Request &request, Runtime &runtime,
-                           TrainingData &data)
+                           TrainingData &data, Recompiler *compiler)
     : request(request), runtime(runtime), data(data),
-      trainer(runtime, request.input.string(), data.train, request.training) {
+      trainer(runtime, request.input.string(), data.train, request.training,
+              compiler) {
   if (data.eval)
     evaluator.emplace(runtime, request.input.string(), *data.eval,
                       trainer.plan().batchSize);

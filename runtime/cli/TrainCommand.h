@@ -20,10 +20,14 @@ struct TrainingData {
 class TrainCommand {
 public:
   /// Refuses all that can be refused before the first step.
-  TrainCommand(const Request &request, Runtime &runtime, TrainingData &data);
+  /// `compiler` is as for `Trainer`.
+  TrainCommand(const Request &request, Runtime &runtime, TrainingData &data,
+               Recompiler *compiler = nullptr);
 
   /// Takes every step, writes the log and prints how it went.
   void train();
+  /// The steps so far, if the request has a report, even if `train` threw.
+  const RunRecord &record() const { return history; }
 
 private:
   const Request &request;
@@ -31,6 +35,7 @@ private:
   TrainingData &data;
   Trainer trainer;
   std::optional<Evaluator> evaluator;
+  RunRecord history;
 };
 
 /// Writes the model's weights, trained or not, under their own names.

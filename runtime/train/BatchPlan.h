@@ -18,6 +18,8 @@ struct BatchOptions {
   int64_t epochs = 1;
   bool shuffle = true;
   bool dropLast = false;
+  /// The batches whose gradients make one step. An epoch's last may have fewer.
+  int64_t accumulate = 1;
 };
 
 struct BatchPlan {

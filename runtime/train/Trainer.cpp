@@ -83,7 +83,7 @@ static void setControls(Runtime &runtime, const std::string &name,
 }
 
 Trainer::Trainer(Runtime &runtime, const std::string &name, DataFile &data,
-                 const TrainOptions &options)
+                 const TrainOptions &options, Recompiler *compiler)
     : runtime(runtime),
       samples(
           data,
