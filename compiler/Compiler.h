@@ -62,6 +62,8 @@ public:
   bool hasTrainingGraph() const;
   /// A hash of the graph and its weights, wherever and however they are stored.
   std::string fingerprint() const;
+  /// The bytes of the main graph's dense initializers, by name.
+  std::map<std::string, std::span<const std::byte>> weights() const;
 
   /// Throws if `saveWithWeights` would refuse these names or sizes.
   void
@@ -135,6 +137,8 @@ struct CompileOptions {
   std::vector<std::string> widened = {};
   /// Gives each op a launch of its own, so that a trace sees every value.
   bool isolateOps = false;
+  /// If present, what `policy` holds. That file is then only named, not read.
+  std::optional<std::string> policyText = {};
 };
 
 /// An array of sample data, dense and row-major.
