@@ -180,6 +180,10 @@ Model::Model(const fs::path &path) : contents(std::make_unique<Impl>()) {
     model.outputs.push_back(getSignature(output));
 }
 
+Model::Model(const fs::path &path, const TrainingFiles &) : Model(path) {}
+
+bool Model::hasTrainingGraph() const { return false; }
+
 Model::Model(Model &&) noexcept = default;
 Model::~Model() = default;
 
