@@ -16,6 +16,9 @@ public:
   /// The program with all its entries, and with `nodes` kept in FP32. They are
   /// all that have been widened so far.
   virtual Program widen(const std::vector<std::string> &nodes) = 0;
+  /// Those of `nodes` that the running program's plan makes half.
+  virtual std::vector<std::string>
+  selectHalf(const std::vector<std::string> &nodes) = 0;
   /// A `Train` entry in FP32 on this processor, with `isolateOps`, for the
   /// shapes of the running program's entry `like`.
   virtual Program compileReference(const format::EntryT &like) = 0;
