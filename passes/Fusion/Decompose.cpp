@@ -100,10 +100,12 @@ static void decomposeComposites(func::FuncOp function,
     return counter;
   };
   for (Operation &op : llvm::make_early_inc_range(function.front())) {
-    // Attention has read the counter itself, which must still advance.
-    if (auto attention = dyn_cast<AttentionOp>(op);
-        attention && attention.getCounter() &&
-        variables.getSource(attention.getCounter()))
+    // These ops have read the counter themselves, and it must still advance.
+    if (isa<AttentionOp, RandomOp>(op) &&
+        llvm::any_of(op.getOperands(), [&](Value operand) {
+          VariableOp source = variables.getSource(operand);
+          return source && source.getRole() == Role::Control;
+        }))
       readCounter();
     TypeSwitch<Operation *>(&op)
         .Case<SoftmaxOp, LogSoftmaxOp, CrossEntropyOp, NormalizeOp, GeluOp,

@@ -2,6 +2,7 @@
 
 #include "passes/Lower/Evaluator.h"
 
+#include "passes/FrozenWeights.h"
 #include "passes/Lower/Arithmetic.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -251,9 +252,8 @@ std::optional<Literal> Evaluator::compute(Operation *op) {
   return TypeSwitch<Operation *, std::optional<Literal>>(op)
       .Case([&](ReadOp) {
         VariableOp variable = variables.getSource(result);
-        return apply.load(variable.getRole() == Role::Frozen
-                              ? variable.getInitialAttr()
-                              : nullptr);
+        return apply.load(hasFixedValue(variable) ? variable.getInitialAttr()
+                                                  : nullptr);
       })
       .Case<ConstantOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp,
             BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,

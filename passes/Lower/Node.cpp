@@ -2,12 +2,16 @@
 
 #include "passes/Lower/Node.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace demi::lower {
 
 static constexpr size_t maxRank = 16;
 static constexpr int64_t maxTensorElements = int64_t(1) << 34;
+/// For all the loops of a model together, since each trip costs kernels.
+static constexpr int64_t maxTrips = 4096;
 
 void checkShape(ArrayRef<int64_t> shape) {
   if (shape.size() > maxRank)
@@ -26,18 +30,6 @@ void checkShape(ArrayRef<int64_t> shape) {
                     ""};
     elements *= std::max<int64_t>(size, 1);
   }
-}
-
-Binding Function::bindConstant(Attribute tensor) {
-  if (ElementsAttr values = toComputeType(tensor)) {
-    checkShape(values.getShapedType().getShape());
-    return {builder.constant(values), {}, {}};
-  }
-  auto type = dyn_cast<TypeAttr>(tensor);
-  auto shaped = type ? dyn_cast<ShapedType>(type.getValue()) : nullptr;
-  return {{},
-          {},
-          shaped ? onnx_ir::getTypeName(shaped.getElementType()) : "string"};
 }
 
 //===----------------------------------------------------------------------===//
@@ -213,6 +205,61 @@ std::optional<Shape> Node::list(StringRef name, size_t input) const {
   return has(input) ? knownIntegers(input) : list(name);
 }
 
+Type Node::computeType(StringRef name, Type fallback) const {
+  if (!setting(name))
+    return fallback;
+  Type type =
+      getComputeType(onnx_ir::getElementType(integer(name), b.getContext()));
+  require(type != nullptr, "has a '{0}' that is not supported", name);
+  return type;
+}
+
+ArrayRef<float> Node::reals(StringRef name) const {
+  auto value = getSetting<DenseF32ArrayAttr>(*this, name, "a list of floats");
+  return value ? value.asArrayRef() : ArrayRef<float>();
+}
+
+Block *Node::findSubgraph(StringRef name) const {
+  onnx_ir::NodeOp node = op;
+  for (auto [i, body] : llvm::enumerate(node.getBodies()))
+    if (cast<StringAttr>(node.getSubgraphsAttr()[i]) == name)
+      return &body.front();
+  return nullptr;
+}
+
+Block &Node::subgraph(StringRef name) const {
+  Block *body = findSubgraph(name);
+  require(body != nullptr, "lacks its attribute '{0}'", name);
+  return *body;
+}
+
+SmallVector<Binding> Node::call(StringRef name, ArrayRef<Binding> inputs,
+                                size_t numOutputs) {
+  Block &body = subgraph(name);
+  auto parameters = llvm::to_vector(body.getOps<onnx_ir::InputOp>());
+  auto outputs = llvm::to_vector(body.getOps<onnx_ir::OutputOp>());
+  require(parameters.size() == inputs.size() && outputs.size() == numOutputs,
+          "needs {0} inputs and {1} outputs in its '{2}', not {3} and {4}",
+          inputs.size(), numOutputs, name, parameters.size(), outputs.size());
+  for (auto [parameter, input] : llvm::zip(parameters, inputs))
+    function.bindings[parameter] = input;
+  function.lowerBlock(body);
+  function.focusOn(op);
+  return llvm::map_to_vector(outputs, [&](onnx_ir::OutputOp output) {
+    return function.bindings.lookup(output.getValue());
+  });
+}
+
+void Node::beginTrip() {
+  if (++function.trips > maxTrips)
+    throw Refusal{
+        llvm::formatv("takes the model's loops past the limit of {0} trips, "
+                      "since each is unrolled",
+                      maxTrips),
+        "write the loop's work as ops on whole tensors, or bind smaller "
+        "shapes"};
+}
+
 //===----------------------------------------------------------------------===//
 // Checks and outputs
 //===----------------------------------------------------------------------===//
@@ -249,6 +296,12 @@ Tensor Node::stretch(Tensor x, ArrayRef<int64_t> shape, StringRef what) const {
   return broadcast(x, shape);
 }
 
+Tensor Node::asScalar(Tensor x, StringRef what) const {
+  require(x.size() == 1, "needs one value as its {0}, not the shape {1}", what,
+          describe(x));
+  return reshape(x, {});
+}
+
 void Node::requireShape(Tensor x, ArrayRef<int64_t> shape,
                         StringRef what) const {
   if (x.shape() != shape)
@@ -278,6 +331,17 @@ Tensor Node::constant(ArrayRef<int64_t> values, ArrayRef<int64_t> shape) const {
       RankedTensorType::get(shape, b.getI64Type()), values));
 }
 
+Tensor Node::floatConstant(ArrayRef<float> values,
+                           ArrayRef<int64_t> shape) const {
+  return b.constant(DenseElementsAttr::get(
+      RankedTensorType::get(shape, b.getF32Type()), values));
+}
+
+int64_t Node::stream() const {
+  return function.trips * static_cast<int64_t>(function.positions.size()) +
+         function.positions.lookup(op);
+}
+
 Tensor Node::fill(double value, ArrayRef<int64_t> shape,
                   Type elementType) const {
   checkShape(shape);
@@ -294,6 +358,57 @@ Tensor removeAxis(Tensor x, int64_t axis) {
   Shape shape(x.shape());
   shape.erase(shape.begin() + axis);
   return reshape(x, shape);
+}
+
+Shape withSize(ArrayRef<int64_t> shape, int64_t axis, int64_t size) {
+  Shape changed(shape);
+  changed[axis] = size;
+  return changed;
+}
+
+Tensor countAlong(Tensor x, int64_t axis) {
+  return x.builder().iota(withSize(Shape(x.rank(), 1), axis, x.dim(axis)),
+                          axis);
+}
+
+Tensor neutralElement(ir::ReduceKind kind, Tensor x) {
+  bool isMax = kind == ir::ReduceKind::Max;
+  if (ir::isFloat(x))
+    return x.builder().scalar(isMax ? -HUGE_VAL : HUGE_VAL);
+  return x.builder().constant(DenseElementsAttr::get(
+      x.type().clone(ArrayRef<int64_t>()), isMax ? INT64_MIN : INT64_MAX));
+}
+
+Tensor isExtreme(ir::ReduceKind kind, Tensor x, ArrayRef<int64_t> axes) {
+  return equal(x, reduce(kind, x, axes)) | notEqual(x, x);
+}
+
+Tensor findFirst(Tensor holds, int64_t axis) {
+  auto last = static_cast<double>(holds.dim(axis) - 1);
+  return reduce(ir::ReduceKind::Min,
+                select(holds, countAlong(holds, axis), last), axis);
+}
+
+Tensor normRoot(Tensor powers, double p) {
+  Tensor isZero = equal(powers, 0), safe = select(isZero, 1, powers);
+  return select(isZero, 0, p == 2 ? sqrt(safe) : pow(safe, 1 / p));
+}
+
+Tensor wrapInto(Tensor x, int64_t divisor) {
+  auto period = static_cast<double>(divisor);
+  Tensor rest = x - x / period * period;
+  return select(rest < 0, rest + period, rest);
+}
+
+// A tree of multiplications, whose gradient is right where a factor is zero.
+Tensor multiplyAlong(Tensor x, int64_t axis) {
+  while (x.dim(axis) > 1) {
+    int64_t half = x.dim(axis) / 2;
+    Tensor pairs = slice(x, axis, 0, half) * slice(x, axis, half, half);
+    x = x.dim(axis) % 2 ? ir::concat({pairs, slice(x, axis, 2 * half, 1)}, axis)
+                        : pairs;
+  }
+  return x;
 }
 
 } // namespace demi::lower

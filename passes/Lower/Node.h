@@ -3,57 +3,13 @@
 #ifndef DEMI_PASSES_LOWER_NODE_H
 #define DEMI_PASSES_LOWER_NODE_H
 
-#include "dialects/demi/Tensor.h"
-#include "dialects/onnx/Ops.h"
-#include "passes/Lower/Evaluator.h"
+#include "passes/Lower/Function.h"
 #include "runtime/format/Text.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FormatVariadic.h"
 
 namespace demi::lower {
-
-using ir::Shape;
-using ir::Tensor;
-
-/// Why a node cannot be lowered. Rules throw it so that they read as formulas
-/// with preconditions; it becomes a diagnostic before it meets a frame of MLIR.
-struct Refusal {
-  std::string cause, wayOut;
-};
-
-/// What a value of the graph has become. An omitted input has nothing set.
-struct Binding {
-  mlir::Value tensor;
-  std::optional<std::vector<mlir::Value>> sequence;
-  /// The element type of a tensor that demi cannot hold.
-  llvm::StringRef foreignType;
-};
-
-/// The function that a graph is becoming.
-struct Function {
-  Function(mlir::MLIRContext *context, const ir::VariableTable &variables)
-      : builder(mlir::UnknownLoc::get(context), context), variables(variables),
-        evaluator(variables) {}
-
-  /// A value of the onnx dialect's attributes, as a constant.
-  Binding bindConstant(mlir::Attribute tensor);
-
-  ir::TensorBuilder builder;
-  const ir::VariableTable &variables;
-  Evaluator evaluator;
-  llvm::DenseMap<mlir::Value, Binding> bindings;
-  /// The values of the graph that some output needs.
-  llvm::DenseSet<mlir::Value> live;
-  /// Each node's position in the graph, which is the same in every variant.
-  llvm::DenseMap<mlir::Operation *, int64_t> positions;
-  /// The newest value of each running statistic that has been updated.
-  llvm::MapVector<ir::VariableOp, mlir::Value> statistics;
-  /// The `demi.range` of the arguments that are labels of a loss.
-  llvm::DenseMap<mlir::Value, mlir::DenseI64ArrayAttr> ranges;
-};
 
 /// Refuses a shape that is negative, or too large to compute with.
 void checkShape(llvm::ArrayRef<int64_t> shape);
@@ -62,8 +18,8 @@ void checkShape(llvm::ArrayRef<int64_t> shape);
 /// a `Refusal`.
 class Node {
 public:
-  Node(onnx_ir::NodeOp op, int64_t opset, Function &function)
-      : function(function), b(function.builder), opset(opset), op(op) {}
+  Node(onnx_ir::NodeOp op, Function &function)
+      : function(function), b(function.builder), opset(getOpset(op)), op(op) {}
 
   template <typename... Args>
   [[noreturn]] void refuse(const char *cause, Args &&...args) const {
@@ -117,6 +73,13 @@ public:
   std::optional<Shape> list(llvm::StringRef name) const;
   /// For a list that was an attribute in older opsets, and is an input now.
   std::optional<Shape> list(llvm::StringRef name, size_t input) const;
+  /// What demi computes in, for an attribute that names an element type.
+  mlir::Type computeType(llvm::StringRef name, mlir::Type fallback) const;
+  /// Empty if the node does not set it.
+  llvm::ArrayRef<float> reals(llvm::StringRef name) const;
+  /// Null if the node does not set it.
+  mlir::Block *findSubgraph(llvm::StringRef name) const;
+  mlir::Block &subgraph(llvm::StringRef name) const;
 
   // Checks that rules share.
   /// Counts a negative axis from the end.
@@ -131,8 +94,16 @@ public:
   /// Checks that `x` broadcasts to `shape` without enlarging it.
   Tensor stretch(Tensor x, llvm::ArrayRef<int64_t> shape,
                  llvm::StringRef what) const;
+  /// Checks that `x` has one element, and gives it rank 0.
+  Tensor asScalar(Tensor x, llvm::StringRef what) const;
   void requireShape(Tensor x, llvm::ArrayRef<int64_t> shape,
                     llvm::StringRef what) const;
+
+  /// Lowers a subgraph in place, and gives its outputs.
+  llvm::SmallVector<Binding>
+  call(llvm::StringRef name, llvm::ArrayRef<Binding> inputs, size_t numOutputs);
+  /// Counts a trip of a loop that is being unrolled, against their limit.
+  void beginTrip();
 
   // Outputs. A rule returns the first, unless it sets that too.
   size_t numOutputs() const { return op->getNumResults(); }
@@ -145,21 +116,24 @@ public:
   Tensor constant(llvm::ArrayRef<int64_t> values) const {
     return constant(values, std::ssize(values));
   }
+  Tensor floatConstant(llvm::ArrayRef<float> values,
+                       llvm::ArrayRef<int64_t> shape) const;
   Tensor fill(double value, llvm::ArrayRef<int64_t> shape,
               mlir::Type elementType) const;
   Tensor toFloats(Tensor x) const { return ir::cast(x, b.getF32Type()); }
   Tensor toIntegers(Tensor x) const { return ir::cast(x, b.getI64Type()); }
-  int64_t position() const { return function.positions.lookup(op); }
+  /// A number for random draws, which no other node or trip of a loop has.
+  int64_t stream() const;
 
   Function &function;
   ir::TensorBuilder &b;
+  /// The version of the node's own domain.
   const int64_t opset;
+  const onnx_ir::NodeOp op;
 
 private:
   Tensor typed(size_t input, bool fits, llvm::StringRef expected) const;
   std::vector<Element> know(size_t input) const;
-
-  onnx_ir::NodeOp op;
 };
 
 /// As in "[8, 128]".
@@ -173,23 +147,23 @@ inline int64_t product(llvm::ArrayRef<int64_t> sizes) {
 /// `x` with an axis of size 1 added at, or removed from, a resolved position.
 Tensor insertAxis(Tensor x, int64_t axis);
 Tensor removeAxis(Tensor x, int64_t axis);
-
-/// For each op type, the function that lowers it.
-using Rules = llvm::StringMap<Tensor (*)(Node &)>;
-
-void addActivationRules(Rules &rules);
-void addAttentionRules(Rules &rules);
-void addElementwiseRules(Rules &rules);
-void addIndexingRules(Rules &rules);
-void addLossRules(Rules &rules);
-void addNormRules(Rules &rules);
-void addProductRules(Rules &rules);
-void addReductionRules(Rules &rules);
-void addResizeRules(Rules &rules);
-void addSequenceRules(Rules &rules);
-void addShapeRules(Rules &rules);
-void addSourceRules(Rules &rules);
-void addWindowRules(Rules &rules);
+/// `shape` with another size for a resolved axis.
+Shape withSize(llvm::ArrayRef<int64_t> shape, int64_t axis, int64_t size);
+/// 0, 1, 2... along a resolved axis of `x`, with size 1 on the others.
+Tensor countAlong(Tensor x, int64_t axis);
+/// What no element of `x` exceeds, for `Min`, or falls below, for `Max`.
+Tensor neutralElement(ir::ReduceKind kind, Tensor x);
+/// Where `x` has its maximum or minimum along some axes. A NaN is both.
+Tensor isExtreme(ir::ReduceKind kind, Tensor x, llvm::ArrayRef<int64_t> axes);
+/// The first position along a resolved axis where `holds`, or else the last.
+Tensor findFirst(Tensor holds, int64_t axis);
+/// The `p`th root of a sum of powers. Its gradient at zero is zero, as in
+/// PyTorch, and not the root's infinity.
+Tensor normRoot(Tensor powers, double p);
+/// `x` modulo a positive divisor, which is never negative.
+Tensor wrapInto(Tensor x, int64_t divisor);
+/// The product along a resolved axis, which stays with size 1.
+Tensor multiplyAlong(Tensor x, int64_t axis);
 
 } // namespace demi::lower
 

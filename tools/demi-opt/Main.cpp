@@ -3,6 +3,7 @@
 #include "compiler/MachineCode.h"
 #include "compiler/onnx/Import.h"
 #include "passes/Library/Passes.h"
+#include "passes/Lower/Support.h"
 #include "passes/Passes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
@@ -71,6 +72,8 @@ static LogicalResult runOnModel(const std::string &modelPath,
 int main(int argc, char **argv) {
   llvm::cl::opt<bool> importOnnx(
       "import-onnx", llvm::cl::desc("Read the input as an ONNX model"));
+  llvm::cl::opt<bool> listOps(
+      "list-onnx-ops", llvm::cl::desc("Print the supported ONNX ops as JSON"));
   demi::registerPasses();
   PassRegistration<PrintPTX>();
   demi::registerLibraryPasses();
@@ -78,6 +81,10 @@ int main(int argc, char **argv) {
   demi::registerDialects(registry);
   auto [input, output] = registerAndParseCLIOptions(
       argc, argv, "demi's passes, one at a time\n", registry);
+  if (listOps) {
+    demi::lower::printSupportedOps(llvm::outs());
+    return EXIT_SUCCESS;
+  }
   try {
     return asMainReturnCode(
         importOnnx ? runOnModel(input, output, registry)

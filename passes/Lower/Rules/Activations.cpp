@@ -1,6 +1,6 @@
-//===- Activations.cpp - Activations, softmax and dropout -----------------===//
+//===- Activations.cpp - Activations and softmax --------------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi::ir;
@@ -41,88 +41,75 @@ static Tensor lowerGelu(Node &node) {
 }
 
 template <typename Op>
-static Tensor lowerSoftmax(Node &node) {
+static Tensor composite(Tensor rows) {
+  return rows.builder().make<Op>(rows.value());
+}
+
+static Tensor hardmax(Tensor rows) {
+  int64_t axis = rows.rank() - 1;
+  Tensor first = findFirst(isExtreme(ReduceKind::Max, rows, axis), axis);
+  return select(equal(countAlong(rows, axis), first), 1, 0);
+}
+
+/// `function` works along the last axis.
+template <Tensor (*function)(Tensor)>
+static Tensor lowerAlongAxis(Node &node) {
   Tensor x = node.data(0, 1);
   if (node.opset >= 13) {
     int64_t axis = node.axisOf(x, -1);
-    return moveAxis(node.b.make<Op>(moveAxis(x, axis, -1).value()), -1, axis);
+    return moveAxis(function(moveAxis(x, axis, -1)), -1, axis);
   }
   // Older opsets join `axis` with all the axes after it.
   int64_t axis = node.axisOf(x, 1);
   Shape rows(x.shape().take_front(axis));
   rows.push_back(product(x.shape().drop_front(axis)));
-  return reshape(node.b.make<Op>(reshape(x, rows).value()), x.shape());
-}
-
-static Tensor lowerDropout(Node &node) {
-  Tensor x = node.floats(0);
-  Tensor isTraining =
-      node.has(2) ? node.bools(2) : node.fill(0, {}, node.b.getI1Type());
-  node.require(isTraining.size() == 1,
-               "needs one value as its training mode, not the shape {0}",
-               describe(isTraining));
-  std::optional<double> knownMode = node.tryKnowSplat(isTraining);
-  double ratio = knownMode == 0.0 ? 0 : node.has(1) ? node.knownNumber(1) : 0.5;
-  node.require(ratio >= 0 && ratio < 1,
-               "has the ratio {0}, which is outside [0, 1)", ratio);
-  auto drop = [&](Tensor values) {
-    if (ratio == 0)
-      return values;
-    Tensor dropped = node.b.make<DropoutOp>(
-        values.value(), APFloat(static_cast<float>(ratio)), node.position());
-    return knownMode ? dropped
-                     : select(reshape(isTraining, {}), dropped, values);
-  };
-  if (node.wants(1)) {
-    Tensor kept = notEqual(drop(node.fill(1, x.shape(), x.elementType())), 0);
-    node.set(1, node.opset < 10 ? node.toFloats(kept) : kept);
-  }
-  return drop(x);
+  return reshape(function(reshape(x, rows)), x.shape());
 }
 
 void demi::lower::addActivationRules(Rules &rules) {
-  rules["LeakyRelu"] = [](Node &node) {
+  rules.add("LeakyRelu", 16, [](Node &node) {
     return leaky(node.floats(0), node.real("alpha", 0.01f));
-  };
-  rules["PRelu"] = [](Node &node) {
+  });
+  rules.add("PRelu", 16, [](Node &node) {
     Tensor x = node.numbers(0);
     return leaky(x, node.stretch(node.like(1, x), x.shape(), "a slope"));
-  };
-  rules["ThresholdedRelu"] = [](Node &node) {
+  });
+  rules.add("ThresholdedRelu", 22, [](Node &node) {
     return select(node.floats(0) > node.real("alpha", 1), node.floats(0), 0);
-  };
-  rules["Elu"] = [](Node &node) {
+  });
+  rules.add("Elu", 22, [](Node &node) {
     return exponentialLinear(node.floats(0), node.real("alpha", 1));
-  };
-  rules["Selu"] = [](Node &node) {
+  });
+  rules.add("Selu", 22, [](Node &node) {
     return exponentialLinear(node.floats(0), node.real("alpha", 1.67326324f)) *
            node.real("gamma", 1.05070099f);
-  };
-  rules["Celu"] = [](Node &node) {
+  });
+  rules.add("Celu", 12, [](Node &node) {
     float alpha = node.real("alpha", 1);
     node.require(alpha > 0, "needs a positive 'alpha', not {0}", alpha);
     return exponentialLinear(node.floats(0) / alpha, 1) * alpha;
-  };
-  rules["HardSigmoid"] = [](Node &node) {
+  });
+  rules.add("HardSigmoid", 22, [](Node &node) {
     return hardSigmoid(node.floats(0), node.real("alpha", 0.2f),
                        node.real("beta", 0.5));
-  };
-  rules["HardSwish"] = [](Node &node) {
+  });
+  rules.add("HardSwish", 22, [](Node &node) {
     return node.floats(0) * hardSigmoid(node.floats(0), 1.0 / 6, 0.5);
-  };
-  rules["Swish"] = [](Node &node) {
+  });
+  rules.add("Swish", 24, [](Node &node) {
     return node.floats(0) * sigmoid(node.floats(0) * node.real("alpha", 1));
-  };
-  rules["Softplus"] = [](Node &node) { return softplus(node.floats(0)); };
-  rules["Mish"] = [](Node &node) {
+  });
+  rules.add("Softplus", 22,
+            [](Node &node) { return softplus(node.floats(0)); });
+  rules.add("Mish", 22, [](Node &node) {
     return node.floats(0) * tanh(softplus(node.floats(0)));
-  };
-  rules["Softsign"] = [](Node &node) {
+  });
+  rules.add("Softsign", 22, [](Node &node) {
     return node.floats(0) / (abs(node.floats(0)) + 1);
-  };
-  rules["Shrink"] = lowerShrink;
-  rules["Gelu"] = lowerGelu;
-  rules["Softmax"] = lowerSoftmax<SoftmaxOp>;
-  rules["LogSoftmax"] = lowerSoftmax<LogSoftmaxOp>;
-  rules["Dropout"] = lowerDropout;
+  });
+  rules.add("Shrink", 9, lowerShrink);
+  rules.add("Gelu", 20, lowerGelu);
+  rules.add("Softmax", 13, lowerAlongAxis<composite<SoftmaxOp>>);
+  rules.add("LogSoftmax", 13, lowerAlongAxis<composite<LogSoftmaxOp>>);
+  rules.add("Hardmax", 13, lowerAlongAxis<hardmax>);
 }

@@ -1,6 +1,6 @@
-//===- Attention.cpp - The transformer ops of opset 23 --------------------===//
+//===- Attention.cpp - Attention and rotary embeddings --------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 #include <cmath>
 
@@ -78,27 +78,37 @@ static Tensor buildBias(Node &node, ArrayRef<int64_t> scores, int64_t cached) {
   return bias;
 }
 
-static Tensor lowerAttention(Node &node) {
-  Tensor q = readHeads(node, 0, "q_num_heads"),
-         fresh = readHeads(node, 1, "kv_num_heads");
-  Tensor k = prependPast(node, 4, fresh),
-         v = prependPast(node, 5, readHeads(node, 2, "kv_num_heads"));
+static void requireFit(Node &node, Tensor q, Tensor k, Tensor v) {
   node.require(
       q.dim(0) == k.dim(0) && q.dim(1) % k.dim(1) == 0 &&
           q.dim(3) == k.dim(3) &&
           k.shape().drop_back() == v.shape().drop_back(),
       "has queries {0}, keys {1} and values {2} that do not fit together",
       describe(q), describe(k), describe(v));
+}
+
+static float getDefaultScale(Tensor q) {
+  return 1 / std::sqrt(static_cast<float>(q.dim(3)));
+}
+
+static Tensor score(Node &node, Tensor q, Tensor k) {
+  checkShape({q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
+  Tensor scaled = q * node.real("scale", getDefaultScale(q));
+  return matmul(scaled, shareHeads(k, q.dim(1)), /*transposeLhs=*/false,
+                /*transposeRhs=*/true);
+}
+
+static Tensor lowerAttention(Node &node) {
+  Tensor q = readHeads(node, 0, "q_num_heads"),
+         fresh = readHeads(node, 1, "kv_num_heads");
+  Tensor k = prependPast(node, 4, fresh),
+         v = prependPast(node, 5, readHeads(node, 2, "kv_num_heads"));
+  requireFit(node, q, k, v);
   node.set(1, k);
   node.set(2, v);
-  checkShape({q.dim(0), q.dim(1), q.dim(2), k.dim(2)});
 
   // The stages that the fourth output can show, by `qk_matmul_output_mode`.
-  SmallVector<Tensor, 4> stages;
-  Tensor scaled =
-      q * node.real("scale", 1 / std::sqrt(static_cast<float>(q.dim(3))));
-  stages.push_back(matmul(scaled, shareHeads(k, q.dim(1)),
-                          /*transposeLhs=*/false, /*transposeRhs=*/true));
+  SmallVector<Tensor, 4> stages = {score(node, q, k)};
   float cap = node.real("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages.back() / cap) * cap : stages.back());
   stages.push_back(stages.back() + buildBias(node, stages.back().shape(),
@@ -110,6 +120,70 @@ static Tensor lowerAttention(Node &node) {
                "has {0} as its 'qk_matmul_output_mode'", mode);
   node.set(3, stages[mode]);
   return joinHeads(node, matmul(stages.back(), shareHeads(v, q.dim(1))));
+}
+
+static Tensor lowerFlexAttention(Node &node) {
+  Tensor q = node.data(0, 4), k = node.data(1, 4), v = node.data(2, 4);
+  node.require(q.rank() == 4 && k.rank() == 4, "needs inputs of rank 4");
+  requireFit(node, q, k, v);
+  auto modify = [&](StringRef name, Tensor x) {
+    if (!node.findSubgraph(name))
+      return x;
+    Value y = node.call(name, Binding{x.value(), {}, {}}, 1).front().tensor;
+    node.require(y && y.getType() == x.type(),
+                 "needs its '{0}' to keep the type and the shape", name);
+    return node.b.wrap(y);
+  };
+  Tensor scores = modify("score_mod", score(node, q, k));
+  return matmul(modify("prob_mod", node.b.make<SoftmaxOp>(scores.value())),
+                shareHeads(v, q.dim(1)));
+}
+
+/// A gate of `LinearAttention`, as `[batch, head, position, feature]`, where
+/// one value may serve all heads or all features.
+static Tensor readGate(Node &node, size_t input, Tensor keys,
+                       int64_t features) {
+  Tensor gate = node.data(input, 3);
+  gate = gate.rank() == 3 && gate.dim(2) == 1
+             ? insertAxis(gate, 1)
+             : readHeads(node, input, "kv_num_heads");
+  return node.stretch(gate, withSize(keys.shape(), 3, features), "a gate");
+}
+
+static Tensor lowerLinearAttention(Node &node) {
+  Tensor q = readHeads(node, 0, "q_num_heads"),
+         k = readHeads(node, 1, "kv_num_heads"),
+         v = readHeads(node, 2, "kv_num_heads");
+  requireFit(node, q, k, v);
+  node.requireShape(q, withSize(k.shape(), 1, q.dim(1)), "queries");
+  StringRef rule =
+      node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  Tensor decay = rule.starts_with("gated") ? exp(readGate(node, 4, k, k.dim(3)))
+                                           : Tensor();
+  Tensor rate = rule.ends_with("delta") ? readGate(node, 5, k, 1) : Tensor();
+  Shape memory = withSize(v.shape(), 2, k.dim(3));
+  checkShape(withSize(memory, 1, q.dim(1)));
+  Tensor state =
+      node.has(3) ? node.floats(3) : node.fill(0, memory, v.elementType());
+  node.requireShape(state, memory, "a state");
+
+  SmallVector<Tensor> reads;
+  for (int64_t position : llvm::seq(q.dim(2))) {
+    node.beginTrip();
+    auto row = [&](Tensor x) { return slice(x, 2, position, 1); };
+    auto column = [&](Tensor x) { return moveAxis(row(x), 2, 3); };
+    Tensor key = column(k), value = row(v);
+    if (decay)
+      state = state * column(decay);
+    if (rate)
+      value = (value - sum(state * key, {2})) * row(rate);
+    state = state + key * value;
+    reads.push_back(sum(shareHeads(state, q.dim(1)) * column(q), {2}));
+  }
+  node.set(1, state);
+  float scale = node.real("scale", 0);
+  return joinHeads(node, concat(reads, 2) *
+                             (scale == 0 ? getDefaultScale(q) : scale));
 }
 
 static Tensor lowerRotaryEmbedding(Node &node) {
@@ -147,6 +221,8 @@ static Tensor lowerRotaryEmbedding(Node &node) {
 }
 
 void demi::lower::addAttentionRules(Rules &rules) {
-  rules["Attention"] = lowerAttention;
-  rules["RotaryEmbedding"] = lowerRotaryEmbedding;
+  rules.add("Attention", 24, lowerAttention);
+  rules.add({"ai.onnx.preview", "FlexAttention"}, 1, lowerFlexAttention);
+  rules.add("LinearAttention", 27, lowerLinearAttention, "Unrolled.");
+  rules.add("RotaryEmbedding", 23, lowerRotaryEmbedding);
 }

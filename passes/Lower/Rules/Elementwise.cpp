@@ -1,6 +1,6 @@
 //===- Elementwise.cpp - Arithmetic, logic and casts ----------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 #include <cmath>
 
@@ -139,10 +139,9 @@ static Tensor lowerClip(Node &node) {
 
 /// An integer as a type of fewer than 64 bits would hold it.
 static Tensor wrapAround(Tensor x, IntegerType type) {
-  double range = std::ldexp(1, static_cast<int>(type.getWidth()));
-  double least = type.isUnsigned() ? 0 : -range / 2;
-  Tensor shifted = x - least, rest = shifted - shifted / range * range;
-  return select(rest < 0, rest + range, rest) + least;
+  int64_t range = int64_t(1) << type.getWidth();
+  double least = type.isUnsigned() ? 0 : static_cast<double>(range) / -2;
+  return wrapInto(x - least, range) + least;
 }
 
 static Tensor lowerCast(Node &node) {
@@ -162,66 +161,62 @@ static Tensor lowerCast(Node &node) {
 }
 
 void demi::lower::addElementwiseRules(Rules &rules) {
-  rules["Abs"] = lowerUnary<UnaryKind::Abs, &Node::numbers>;
-  rules["Neg"] = lowerUnary<UnaryKind::Neg, &Node::numbers>;
-  rules["Relu"] = lowerUnary<UnaryKind::Relu, &Node::numbers>;
-  rules["Not"] = lowerUnary<UnaryKind::Not, &Node::bools>;
-  rules["Ceil"] = lowerUnary<UnaryKind::Ceil>;
-  rules["Cos"] = lowerUnary<UnaryKind::Cos>;
-  rules["Erf"] = lowerUnary<UnaryKind::Erf>;
-  rules["Exp"] = lowerUnary<UnaryKind::Exp>;
-  rules["Floor"] = lowerUnary<UnaryKind::Floor>;
-  rules["Log"] = lowerUnary<UnaryKind::Log>;
-  rules["Round"] = lowerUnary<UnaryKind::Round>;
-  rules["Sigmoid"] = lowerUnary<UnaryKind::Sigmoid>;
-  rules["Sin"] = lowerUnary<UnaryKind::Sin>;
-  rules["Sqrt"] = lowerUnary<UnaryKind::Sqrt>;
-  rules["Tanh"] = lowerUnary<UnaryKind::Tanh>;
-  rules["Reciprocal"] = [](Node &node) { return 1 / node.floats(0); };
-  rules["Tan"] = [](Node &node) {
-    return unary(UnaryKind::Sin, node.floats(0)) /
-           unary(UnaryKind::Cos, node.floats(0));
-  };
-  rules["Cosh"] = [](Node &node) {
-    return (exp(node.floats(0)) + exp(-node.floats(0))) * 0.5;
-  };
-  // Unlike the difference of exponentials, this keeps its digits near zero.
-  rules["Sinh"] = [](Node &node) {
-    Tensor x = node.floats(0);
-    return tanh(x) * (exp(x) + exp(-x)) * 0.5;
-  };
-  rules["Sign"] = lowerSign;
+  rules.add("Abs", 13, lowerUnary<UnaryKind::Abs, &Node::numbers>);
+  rules.add("Neg", 13, lowerUnary<UnaryKind::Neg, &Node::numbers>);
+  rules.add("Relu", 14, lowerUnary<UnaryKind::Relu, &Node::numbers>);
+  rules.add("Not", 1, lowerUnary<UnaryKind::Not, &Node::bools>);
+  rules.add("Ceil", 13, lowerUnary<UnaryKind::Ceil>);
+  rules.add("Erf", 13, lowerUnary<UnaryKind::Erf>);
+  rules.add("Exp", 13, lowerUnary<UnaryKind::Exp>);
+  rules.add("Floor", 13, lowerUnary<UnaryKind::Floor>);
+  rules.add("Log", 13, lowerUnary<UnaryKind::Log>);
+  rules.add("Round", 22, lowerUnary<UnaryKind::Round>);
+  rules.add("Sigmoid", 13, lowerUnary<UnaryKind::Sigmoid>);
+  rules.add("Sqrt", 13, lowerUnary<UnaryKind::Sqrt>);
+  rules.add("Tanh", 13, lowerUnary<UnaryKind::Tanh>);
+  rules.add("Reciprocal", 13, [](Node &node) { return 1 / node.floats(0); });
+  rules.add("Sign", 13, lowerSign);
 
-  rules["Add"] = rules["Sum"] = lowerBinary<BinaryKind::Add>;
-  rules["Sub"] = lowerBinary<BinaryKind::Sub>;
-  rules["Mul"] = lowerBinary<BinaryKind::Mul>;
-  rules["Div"] = lowerBinary<BinaryKind::Div>;
-  rules["Max"] = lowerBinary<BinaryKind::Max>;
-  rules["Min"] = lowerBinary<BinaryKind::Min>;
-  rules["Mean"] = [](Node &node) {
+  rules.add("Add", 14, lowerBinary<BinaryKind::Add>);
+  rules.add("Sum", 13, lowerBinary<BinaryKind::Add>);
+  rules.add("Sub", 14, lowerBinary<BinaryKind::Sub>);
+  rules.add("Mul", 14, lowerBinary<BinaryKind::Mul>);
+  rules.add("Div", 14, lowerBinary<BinaryKind::Div>);
+  rules.add("Max", 13, lowerBinary<BinaryKind::Max>);
+  rules.add("Min", 13, lowerBinary<BinaryKind::Min>);
+  rules.add("Mean", 13, [](Node &node) {
     return lowerBinary<BinaryKind::Add, &Node::floats>(node) /
            static_cast<double>(node.numInputs());
-  };
-  rules["Mod"] = lowerMod;
-  rules["Pow"] = lowerPow;
-  rules["Clip"] = lowerClip;
+  });
+  rules.add("Mod", 13, lowerMod);
+  rules.add("Pow", 15, lowerPow);
+  rules.add("Clip", 13, lowerClip);
 
-  rules["And"] = lowerBinary<BinaryKind::And, &Node::bools>;
-  rules["Or"] = lowerBinary<BinaryKind::Or, &Node::bools>;
-  rules["Xor"] = lowerBinary<BinaryKind::Xor, &Node::bools>;
-  rules["Equal"] = lowerEqual;
-  rules["Greater"] = lowerCompare<Predicate::Gt>;
-  rules["GreaterOrEqual"] = lowerCompare<Predicate::Ge>;
-  rules["Less"] = lowerCompare<Predicate::Lt>;
-  rules["LessOrEqual"] = lowerCompare<Predicate::Le>;
-  rules["IsInf"] = lowerIsInf;
-  rules["IsNaN"] = [](Node &node) {
+  rules.add("And", 7, lowerBinary<BinaryKind::And, &Node::bools>);
+  rules.add("Or", 7, lowerBinary<BinaryKind::Or, &Node::bools>);
+  rules.add("Xor", 7, lowerBinary<BinaryKind::Xor, &Node::bools>);
+  StringRef onBools = "Of booleans.";
+  rules.add("BitwiseNot", 18, lowerUnary<UnaryKind::Not, &Node::bools>,
+            onBools);
+  rules.add("BitwiseAnd", 18, lowerBinary<BinaryKind::And, &Node::bools>,
+            onBools);
+  rules.add("BitwiseOr", 18, lowerBinary<BinaryKind::Or, &Node::bools>,
+            onBools);
+  rules.add("BitwiseXor", 18, lowerBinary<BinaryKind::Xor, &Node::bools>,
+            onBools);
+  rules.add("Equal", 19, lowerEqual);
+  rules.add("Greater", 13, lowerCompare<Predicate::Gt>);
+  rules.add("GreaterOrEqual", 16, lowerCompare<Predicate::Ge>);
+  rules.add("Less", 13, lowerCompare<Predicate::Lt>);
+  rules.add("LessOrEqual", 16, lowerCompare<Predicate::Le>);
+  rules.add("IsInf", 20, lowerIsInf);
+  rules.add("IsNaN", 20, [](Node &node) {
     return notEqual(node.floats(0), node.floats(0));
-  };
-  rules["Where"] = lowerWhere;
+  });
+  rules.add("Where", 16, lowerWhere);
 
-  rules["Cast"] = lowerCast;
-  rules["CastLike"] = [](Node &node) {
+  rules.add("Cast", 25, lowerCast);
+  rules.add("CastLike", 25, [](Node &node) {
     return ir::cast(node.any(0), node.any(1).elementType());
-  };
+  });
 }

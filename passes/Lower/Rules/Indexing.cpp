@@ -1,6 +1,8 @@
 //===- Indexing.cpp - Slices, lookups and padding -------------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules/Indexing.h"
+
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi;
@@ -42,7 +44,7 @@ static Tensor lowerSlice(Node &node) {
   return slice(x, from, by, shape);
 }
 
-static void checkKnownIndices(Node &node, Tensor indices, int64_t size) {
+void lower::checkKnownIndices(Node &node, Tensor indices, int64_t size) {
   if (const Literal *known = node.tryKnow(indices))
     for (Element index : known->getStored())
       node.require(index.integer() >= -size && index.integer() < size,
@@ -107,15 +109,7 @@ static Tensor linearize(Node &node, ArrayRef<Tensor> coordinates,
   return select(inside, position, static_cast<double>(product(extents)));
 }
 
-/// The position along one axis of `shape`, with size 1 on the others.
-static Tensor countAlong(Node &node, ArrayRef<int64_t> shape, int64_t axis) {
-  Shape line(shape.size(), 1);
-  line[axis] = shape[axis];
-  return node.b.iota(line, axis);
-}
-
-/// The positions in `x` that `GatherElements` and `ScatterElements` touch.
-static Tensor locateElements(Node &node, Tensor x) {
+Tensor lower::locateElements(Node &node, Tensor x) {
   Tensor indices = node.integers(1);
   int64_t axis = node.axisOf(x, 0);
   SmallVector<Tensor> coordinates;
@@ -124,8 +118,7 @@ static Tensor locateElements(Node &node, Tensor x) {
                      (i == axis || indices.dim(i) <= x.dim(i)),
                  "has indices of shape {0} for the shape {1}",
                  describe(indices), describe(x));
-    coordinates.push_back(i == axis ? indices
-                                    : countAlong(node, indices.shape(), i));
+    coordinates.push_back(i == axis ? indices : countAlong(indices, i));
   }
   return linearize(node, coordinates, x.shape());
 }
@@ -135,9 +128,7 @@ static Tensor lowerGatherElements(Node &node) {
   return lookUp(node, reshape(x, x.size()), locateElements(node, x), 0);
 }
 
-/// `x` with the axes that `GatherND` and `ScatterND` index joined into the
-/// first, and the positions along that axis.
-static std::pair<Tensor, Tensor> locateSlices(Node &node, Tensor x,
+std::pair<Tensor, Tensor> lower::locateSlices(Node &node, Tensor x,
                                               int64_t batchAxes) {
   Tensor indices = node.integers(1);
   node.require(batchAxes >= 0 && batchAxes < indices.rank() &&
@@ -149,7 +140,8 @@ static std::pair<Tensor, Tensor> locateSlices(Node &node, Tensor x,
                describe(x));
   SmallVector<Tensor> coordinates;
   for (int64_t axis : llvm::seq(batchAxes))
-    coordinates.push_back(countAlong(node, indices.shape().drop_back(), axis));
+    coordinates.push_back(
+        removeAxis(countAlong(indices, axis), indices.rank() - 1));
   for (int64_t i : llvm::seq(indices.dim(-1)))
     coordinates.push_back(
         removeAxis(slice(indices, -1, i, 1), indices.rank() - 1));
@@ -163,47 +155,6 @@ static Tensor lowerGatherND(Node &node) {
   auto [table, positions] =
       locateSlices(node, node.any(0), node.integer("batch_dims", 0));
   return lookUp(node, table, positions, 0);
-}
-
-/// Replaces slices of `table` at known positions, as exporters spell an
-/// assignment to a slice: each result comes from the table or from the updates.
-static Tensor assign(Node &node, Tensor table, Tensor positions,
-                     Tensor updates) {
-  Shape expected(positions.shape()), rows(table.shape());
-  llvm::append_range(expected, table.shape().drop_front());
-  node.requireShape(updates, expected, "updates");
-  if (updates.size() == 0)
-    return table;
-  if (node.choice("reduction", {"none", "add"}) == "add") {
-    node.require(isFloat(table),
-                 "adds values that are not floats, which is not supported");
-    return table + node.b.make<ScatterAddOp>(table.type(), updates.value(),
-                                             positions.value(), 0);
-  }
-  const Literal *known = node.tryKnow(positions);
-  node.require(known && std::max(table.dim(0), positions.size()) <=
-                            Evaluator::maxElements,
-               "is supported only with indices that are known at compile time, "
-               "and at most 2^20 places");
-  Shape sources = llvm::to_vector<4>(llvm::seq(table.dim(0)));
-  for (auto [i, position] : llvm::enumerate(known->expand()))
-    sources[position.integer()] = table.dim(0) + static_cast<int64_t>(i);
-  rows.front() = positions.size();
-  return gather(concat({table, reshape(updates, rows)}, 0),
-                node.constant(sources), 0);
-}
-
-static Tensor lowerScatterElements(Node &node) {
-  Tensor x = node.any(0);
-  return reshape(assign(node, reshape(x, x.size()), locateElements(node, x),
-                        node.like(2, x)),
-                 x.shape());
-}
-
-static Tensor lowerScatterND(Node &node) {
-  Tensor x = node.any(0);
-  auto [table, positions] = locateSlices(node, x, 0);
-  return reshape(assign(node, table, positions, node.like(2, x)), x.shape());
 }
 
 /// Extends one axis with elements of `x` itself.
@@ -271,12 +222,48 @@ static Tensor lowerPad(Node &node) {
   return select(inside, padded, reshape(value, {}));
 }
 
+static Tensor lowerCenterCropPad(Node &node) {
+  Tensor x = node.any(0);
+  Shape sizes = node.knownIntegers(1);
+  Shape axes = node.resolveAxes(
+      node.list("axes").value_or(llvm::to_vector<4>(llvm::seq(x.rank()))),
+      x.rank());
+  node.require(sizes.size() == axes.size(), "has the sizes {0} for {1} axes",
+               formatShape(sizes), axes.size());
+  Shape starts(x.rank(), 0), shape(x.shape());
+  for (auto [axis, size] : llvm::zip(axes, sizes)) {
+    shape[axis] = size;
+    checkShape(shape);
+    if (size < x.dim(axis))
+      x = slice(x, axis, (x.dim(axis) - size) / 2, size);
+    starts[axis] = (size - x.dim(axis)) / 2;
+  }
+  return pad(x, starts, Shape(x.rank(), 1), shape);
+}
+
+static Tensor lowerReverseSequence(Node &node) {
+  Tensor x = node.any(0);
+  int64_t time = node.integer("time_axis", 0),
+          batch = node.integer("batch_axis", 1);
+  node.require(x.rank() >= 2 && (time == 0 || time == 1) && batch == 1 - time,
+               "needs its time and its batch as the first two axes of {0}",
+               describe(x));
+  node.requireShape(node.integers(1), x.dim(batch), "lengths");
+  Shape grid(x.shape().take_front(2));
+  Tensor lengths = insertAxis(node.integers(1), time),
+         steps = node.b.iota(grid, time), samples = node.b.iota(grid, batch);
+  SmallVector<Tensor, 2> coordinates = {samples, samples};
+  coordinates[time] = select(steps < lengths, lengths - 1 - steps, steps);
+  Tensor rows = reshape(x, withSize(x.shape().drop_front(), 0, product(grid)));
+  return gather(rows, linearize(node, coordinates, grid), 0);
+}
+
 void demi::lower::addIndexingRules(Rules &rules) {
-  rules["Slice"] = lowerSlice;
-  rules["Gather"] = lowerGather;
-  rules["GatherElements"] = lowerGatherElements;
-  rules["GatherND"] = lowerGatherND;
-  rules["Scatter"] = rules["ScatterElements"] = lowerScatterElements;
-  rules["ScatterND"] = lowerScatterND;
-  rules["Pad"] = lowerPad;
+  rules.add("Slice", 13, lowerSlice);
+  rules.add("Gather", 13, lowerGather);
+  rules.add("GatherElements", 13, lowerGatherElements);
+  rules.add("GatherND", 13, lowerGatherND);
+  rules.add("Pad", 25, lowerPad);
+  rules.add("CenterCropPad", 18, lowerCenterCropPad);
+  rules.add("ReverseSequence", 10, lowerReverseSequence);
 }

@@ -1,6 +1,6 @@
 //===- Losses.cpp - Losses that a graph computes itself -------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi::ir;
@@ -82,6 +82,6 @@ static Tensor lowerLikelihood(Node &node) {
 }
 
 void demi::lower::addLossRules(Rules &rules) {
-  rules["SoftmaxCrossEntropyLoss"] = lowerCrossEntropy;
-  rules["NegativeLogLikelihoodLoss"] = lowerLikelihood;
+  rules.add("SoftmaxCrossEntropyLoss", 13, lowerCrossEntropy);
+  rules.add("NegativeLogLikelihoodLoss", 22, lowerLikelihood);
 }

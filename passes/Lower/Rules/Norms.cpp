@@ -1,6 +1,6 @@
 //===- Norms.cpp - Normalization ------------------------------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi::ir;
@@ -78,6 +78,34 @@ static Tensor lowerLpNorm(Node &node) {
   return x / (p == 1 ? total : sqrt(total));
 }
 
+static Tensor lowerMeanVarianceNorm(Node &node) {
+  Tensor x = node.data(0, 1);
+  Shape axes =
+      node.resolveAxes(node.list("axes").value_or(Shape{0, 2, 3}), x.rank());
+  Tensor offset = x - mean(x, axes);
+  return offset / (normRoot(mean(offset * offset, axes), 2) + 1e-9);
+}
+
+static Tensor lowerLocalResponseNorm(Node &node) {
+  Tensor x = node.data(0, 2), squares = x * x, total = squares;
+  int64_t size = node.integer("size"), channels = x.dim(1);
+  node.require(size >= 1, "needs a positive 'size', not {0}", size);
+  for (int64_t distance : llvm::seq<int64_t>(1, channels)) {
+    auto addNeighbors = [&](int64_t from, int64_t to) {
+      total = total + pad(slice(squares, 1, from, channels - distance),
+                          withSize(Shape(x.rank(), 0), 1, to),
+                          Shape(x.rank(), 1), x.shape());
+    };
+    if (distance <= (size - 1) / 2)
+      addNeighbors(0, distance);
+    if (distance <= size / 2)
+      addNeighbors(distance, 0);
+  }
+  double weight = node.real("alpha", 1e-4f) / static_cast<double>(size);
+  return x *
+         pow(total * weight + node.real("bias", 1), -node.real("beta", 0.75));
+}
+
 /// The variable that `statistic` is a state of: its first, or its newest.
 static VariableOp findStatistic(Function &function, Tensor statistic) {
   if (VariableOp variable = function.variables.getSource(statistic))
@@ -134,10 +162,12 @@ static Tensor lowerBatchNorm(Node &node) {
 }
 
 void demi::lower::addNormRules(Rules &rules) {
-  rules["BatchNormalization"] = lowerBatchNorm;
-  rules["LayerNormalization"] = lowerLayerNorm;
-  rules["RMSNormalization"] = lowerRmsNorm;
-  rules["InstanceNormalization"] = lowerInstanceNorm;
-  rules["GroupNormalization"] = lowerGroupNorm;
-  rules["LpNormalization"] = lowerLpNorm;
+  rules.add("BatchNormalization", 15, lowerBatchNorm, "`spatial` is 1.");
+  rules.add("LayerNormalization", 17, lowerLayerNorm);
+  rules.add("RMSNormalization", 23, lowerRmsNorm);
+  rules.add("InstanceNormalization", 22, lowerInstanceNorm);
+  rules.add("GroupNormalization", 21, lowerGroupNorm);
+  rules.add("LpNormalization", 22, lowerLpNorm);
+  rules.add("MeanVarianceNormalization", 13, lowerMeanVarianceNorm);
+  rules.add("LRN", 13, lowerLocalResponseNorm);
 }

@@ -1,6 +1,6 @@
 //===- Products.cpp - Matrix products -------------------------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi;
@@ -121,11 +121,28 @@ static std::string spellOut(Node &node, StringRef term, int64_t ellipsisAxes) {
   node.require(
       llvm::all_of(front, llvm::isAlpha) && llvm::all_of(back, llvm::isAlpha),
       "has the term {0}, which is not letters and an ellipsis", quoted(term));
-  for (char letter : letters)
-    node.require(llvm::count(letters, letter) == 1,
-                 "repeats a letter in {0}, which is not supported",
-                 quoted(term));
   return letters;
+}
+
+/// Keeps the diagonal of each two axes that have one letter.
+static Labelled takeDiagonals(Node &node, Labelled operand) {
+  auto &[x, letters] = operand;
+  for (int64_t second = x.rank() - 1; second > 0; --second) {
+    int64_t first = operand.axisOf(letters[second]), size = x.dim(first);
+    if (first == second)
+      continue;
+    node.require(x.dim(second) == size,
+                 "takes a diagonal of axes of the sizes {0} and {1}", size,
+                 x.dim(second));
+    x = moveAxis(x, second, first);
+    Shape shape(x.shape());
+    shape.erase(shape.begin() + first);
+    x = slice(reshape(x, withSize(shape, first, size * size)),
+              Shape(shape.size(), 0),
+              withSize(Shape(shape.size(), 1), first, size + 1), shape);
+    letters.erase(second, 1);
+  }
+  return operand;
 }
 
 /// Contracts two operands in one batched product.
@@ -184,6 +201,7 @@ static Tensor lowerEinsum(Node &node) {
                  "has the term {0} for the shape {1}", quoted(term),
                  describe(x));
     all += operands.back().letters;
+    operands.back() = takeDiagonals(node, operands.back());
   }
   // With no arrow, the result has the letters that appear once, in order.
   std::string implicit;
@@ -198,6 +216,10 @@ static Tensor lowerEinsum(Node &node) {
                "has a letter in the result of {0} that no input has",
                quoted(equation));
 
+  for (char letter : output)
+    node.require(llvm::count(output, letter) == 1,
+                 "repeats a letter in the result of {0}", quoted(equation));
+
   Labelled result = operands.front();
   for (size_t i = 1; i < operands.size(); ++i) {
     std::string needed = output;
@@ -209,7 +231,7 @@ static Tensor lowerEinsum(Node &node) {
 }
 
 void demi::lower::addProductRules(Rules &rules) {
-  rules["MatMul"] = lowerMatMul;
-  rules["Gemm"] = lowerGemm;
-  rules["Einsum"] = lowerEinsum;
+  rules.add("MatMul", 13, lowerMatMul);
+  rules.add("Gemm", 13, lowerGemm);
+  rules.add("Einsum", 12, lowerEinsum);
 }

@@ -1,6 +1,6 @@
 //===- Reductions.cpp - Reductions and running sums -----------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 #include <cmath>
 
@@ -30,25 +30,14 @@ template <ReduceKind kind>
 static Tensor extreme(Node &node, Tensor x, Axes axes) {
   if (x.size() > 0)
     return reduce(kind, x, axes);
-  bool isMax = kind == ReduceKind::Max;
-  if (isFloat(x))
-    return node.fill(isMax ? -HUGE_VAL : HUGE_VAL, keptShape(x, axes),
-                     x.elementType());
-  return broadcast(node.constant(isMax ? INT64_MIN : INT64_MAX, {}),
-                   keptShape(x, axes));
+  return broadcast(neutralElement(kind, x), keptShape(x, axes));
 }
 
-/// A tree of multiplications, whose gradient is right where a factor is zero.
 static Tensor multiplyOut(Node &node, Tensor x, Axes axes) {
   if (x.size() == 0)
     return node.fill(1, keptShape(x, axes), x.elementType());
   for (int64_t axis : axes)
-    while (x.dim(axis) > 1) {
-      int64_t half = x.dim(axis) / 2;
-      Tensor pairs = slice(x, axis, 0, half) * slice(x, axis, half, half);
-      x = x.dim(axis) % 2 ? concat({pairs, slice(x, axis, 2 * half, 1)}, axis)
-                          : pairs;
-    }
+    x = multiplyAlong(x, axis);
   return x;
 }
 
@@ -59,11 +48,8 @@ static Tensor normL1(Node &node, Tensor x, Axes axes) {
   return total(node, abs(x), axes);
 }
 
-/// The gradient at zero is zero, as in PyTorch, and not the root's infinity.
 static Tensor normL2(Node &node, Tensor x, Axes axes) {
-  Tensor squares = sumOfSquares(node, node.toFloats(x), axes),
-         isZero = equal(squares, 0);
-  return select(isZero, 0, sqrt(select(isZero, 1, squares)));
+  return normRoot(sumOfSquares(node, node.toFloats(x), axes), 2);
 }
 
 static Tensor logSum(Node &node, Tensor x, Axes axes) {
@@ -104,60 +90,126 @@ template <ReduceKind kind>
 static Tensor lowerArgExtreme(Node &node) {
   Tensor x = node.numbers(0);
   int64_t axis = node.axisOf(x, 0);
-  Tensor wins = equal(x, reduce(kind, x, axis)) | notEqual(x, x),
-         positions = node.b.iota(x.shape(), axis);
+  node.require(x.dim(axis) > 0, "searches an axis of size 0");
+  Tensor wins = isExtreme(kind, x, axis);
   Tensor found =
       node.flag("select_last_index")
-          ? reduce(ReduceKind::Max, select(wins, positions, 0), axis)
-          : reduce(ReduceKind::Min,
-                   select(wins, positions, static_cast<double>(x.dim(axis))),
-                   axis);
+          ? reduce(ReduceKind::Max, select(wins, countAlong(x, axis), 0), axis)
+          : findFirst(wins, axis);
   return dropAxes(node, found, axis);
 }
 
-template <Tensor (*reduction)(Node &, Tensor, Axes)>
-static Tensor lowerGlobalPool(Node &node) {
-  // Channels-last like every pooling, so that the transposes before it cancel.
-  Tensor x = moveAxis(node.data(0, 2), 1, -1);
-  return moveAxis(
-      reduction(node, x, llvm::to_vector(llvm::seq<int64_t>(1, x.rank() - 1))),
-      -1, 1);
+/// The positions of the `k` best of each row, found in as many passes.
+static Tensor pickInRounds(Node &node, Tensor keys, int64_t k,
+                           ReduceKind best) {
+  int64_t axis = keys.rank() - 1;
+  Tensor isLeft = node.fill(1, {}, node.b.getI1Type());
+  SmallVector<Tensor> picks;
+  while (std::ssize(picks) < k) {
+    Tensor left = select(isLeft, keys, neutralElement(best, keys));
+    picks.push_back(findFirst(isLeft & isExtreme(best, left, axis), axis));
+    isLeft = isLeft & notEqual(countAlong(keys, axis), picks.back());
+  }
+  return concat(picks, -1);
 }
 
-static Tensor lowerCumSum(Node &node) {
+/// The same, by counting the elements that come before each. That takes time in
+/// the square of a row's length, but the same few ops for every `k`.
+static Tensor pickByRanks(Node &node, Tensor keys, int64_t k, ReduceKind best) {
+  int64_t size = keys.dim(-1), axis = keys.rank() - 1;
+  Tensor own = insertAxis(keys, axis + 1), other = insertAxis(keys, axis);
+  node.commonShape(own.shape(), other.shape());
+  Tensor isOwnNaN = notEqual(own, own), isOtherNaN = notEqual(other, other);
+  Tensor beats = best == ReduceKind::Max ? other > own : other < own;
+  Tensor ties = equal(other, own) | (isOwnNaN & isOtherNaN);
+  Tensor precedes =
+      beats | (isOtherNaN & ~isOwnNaN) |
+      (ties & (countAlong(other, axis + 1) < countAlong(own, axis)));
+  Tensor ranks = reshape(sum(node.toIntegers(precedes), {-1}), other.shape());
+  Tensor found =
+      select(equal(ranks, node.b.iota({k, 1}, 0)), node.b.iota({size}, 0), 0);
+  return removeAxis(sum(found, {-1}), axis + 1);
+}
+
+static Tensor lowerTopK(Node &node) {
+  constexpr int64_t fewRounds = 8, maxRounds = 128, maxRanked = 4096;
+  Tensor input = node.numbers(0);
+  int64_t axis = node.axisOf(input, -1), size = input.dim(axis);
+  int64_t k = node.opset < 10 ? node.integer("k") : node.knownInteger(1);
+  node.require(k >= 0 && k <= size, "cannot take {0} of {1} elements", k, size);
+  if (k == 0 || input.size() == 0) {
+    Shape empty = withSize(input.shape(), axis, k);
+    node.set(1, node.fill(0, empty, node.b.getI64Type()));
+    return node.fill(0, empty, input.elementType());
+  }
+  node.require(k <= maxRounds || size <= maxRanked,
+               "takes {0} of {1} elements, and the limit is {2} where there "
+               "are more than {3}",
+               k, size, maxRounds, maxRanked);
+
+  Tensor x = moveAxis(input, axis, -1), keys = x;
+  ReduceKind best =
+      node.flag("largest", true) ? ReduceKind::Max : ReduceKind::Min;
+  // A NaN counts as the largest value, as in PyTorch.
+  if (best == ReduceKind::Min && isFloat(x))
+    keys = select(equal(x, x), x, HUGE_VAL);
+  Tensor indices = k <= fewRounds || size > maxRanked
+                       ? pickInRounds(node, keys, k, best)
+                       : pickByRanks(node, keys, k, best);
+  node.set(1, moveAxis(indices, -1, axis));
+  // Unlike a lookup, a masked sum has a gradient that fuses.
+  Tensor rows = insertAxis(x, x.rank() - 1),
+         picks = insertAxis(indices, x.rank());
+  node.commonShape(rows.shape(), picks.shape());
+  Tensor values =
+      sum(select(equal(picks, countAlong(rows, x.rank())), rows, 0), {-1});
+  return moveAxis(reshape(values, indices.shape()), -1, axis);
+}
+
+template <BinaryKind kind>
+static Tensor lowerRunning(Node &node) {
   Tensor x = node.numbers(0);
   int64_t axis = node.resolveAxis(node.knownInteger(1), x.rank()),
           size = x.dim(axis);
   bool isReversed = node.flag("reverse");
+  constexpr bool isSum = kind == BinaryKind::Add;
   auto delay = [&](Tensor values, int64_t distance) {
     if (distance >= size)
-      return node.fill(0, x.shape(), x.elementType());
-    Shape starts(x.rank(), 0);
-    starts[axis] = isReversed ? 0 : distance;
-    return pad(slice(values, axis, isReversed ? distance : 0, size - distance),
-               starts, Shape(x.rank(), 1), x.shape());
+      return node.fill(isSum ? 0 : 1, x.shape(), x.elementType());
+    auto shift = [&](Tensor y) {
+      Shape starts(x.rank(), 0);
+      starts[axis] = isReversed ? 0 : distance;
+      return pad(slice(y, axis, isReversed ? distance : 0, size - distance),
+                 starts, Shape(x.rank(), 1), x.shape());
+    };
+    if (isSum)
+      return shift(values);
+    return select(shift(node.fill(1, x.shape(), node.b.getI1Type())),
+                  shift(values), 1);
   };
-  // Each round doubles the number of terms that an element has summed.
-  Tensor sums = node.flag("exclusive") ? delay(x, 1) : x;
+  // Each round doubles the number of terms that an element has taken in.
+  Tensor totals = node.flag("exclusive") ? delay(x, 1) : x;
   for (int64_t distance = 1; distance < size; distance *= 2)
-    sums = sums + delay(sums, distance);
-  return sums;
+    totals = binary(kind, totals, delay(totals, distance));
+  return totals;
 }
 
 void demi::lower::addReductionRules(Rules &rules) {
-  rules["ReduceSum"] = lowerReduce<total>;
-  rules["ReduceMean"] = lowerReduce<average>;
-  rules["ReduceMax"] = lowerReduce<extreme<ReduceKind::Max>>;
-  rules["ReduceMin"] = lowerReduce<extreme<ReduceKind::Min>>;
-  rules["ReduceProd"] = lowerReduce<multiplyOut>;
-  rules["ReduceSumSquare"] = lowerReduce<sumOfSquares>;
-  rules["ReduceL1"] = lowerReduce<normL1>;
-  rules["ReduceL2"] = lowerReduce<normL2>;
-  rules["ReduceLogSum"] = lowerReduce<logSum>;
-  rules["ReduceLogSumExp"] = lowerReduce<logSumExp>;
-  rules["ArgMax"] = lowerArgExtreme<ReduceKind::Max>;
-  rules["ArgMin"] = lowerArgExtreme<ReduceKind::Min>;
-  rules["GlobalAveragePool"] = lowerGlobalPool<average>;
-  rules["GlobalMaxPool"] = lowerGlobalPool<extreme<ReduceKind::Max>>;
-  rules["CumSum"] = lowerCumSum;
+  rules.add("ReduceSum", 13, lowerReduce<total>);
+  rules.add("ReduceMean", 18, lowerReduce<average>);
+  rules.add("ReduceMax", 20, lowerReduce<extreme<ReduceKind::Max>>);
+  rules.add("ReduceMin", 20, lowerReduce<extreme<ReduceKind::Min>>);
+  rules.add("ReduceProd", 18, lowerReduce<multiplyOut>);
+  rules.add("ReduceSumSquare", 18, lowerReduce<sumOfSquares>);
+  rules.add("ReduceL1", 18, lowerReduce<normL1>);
+  rules.add("ReduceL2", 18, lowerReduce<normL2>);
+  rules.add("ReduceLogSum", 18, lowerReduce<logSum>);
+  rules.add("ReduceLogSumExp", 18, lowerReduce<logSumExp>);
+  rules.add("ArgMax", 13, lowerArgExtreme<ReduceKind::Max>);
+  rules.add("ArgMin", 13, lowerArgExtreme<ReduceKind::Min>);
+  rules.add("TopK", 24, lowerTopK,
+            "`k` is known. Along an axis of more than 4,096, it is at most "
+            "128.");
+  rules.add("CumSum", 14, lowerRunning<BinaryKind::Add>);
+  rules.add("CumProd", 26, lowerRunning<BinaryKind::Mul>);
 }

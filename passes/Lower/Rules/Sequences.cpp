@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi;
@@ -77,14 +77,18 @@ static Shape chunks(int64_t total, int64_t chunk, int64_t count) {
 
 static Tensor lowerSplit(Node &node) {
   Tensor x = node.any(0);
+  // The last outputs may be left out.
   int64_t axis = node.axisOf(x, 0),
-          count = static_cast<int64_t>(node.numOutputs());
+          outputs = static_cast<int64_t>(node.numOutputs()),
+          count = node.integer("num_outputs", outputs);
+  node.require(count >= outputs && count <= maxItems,
+               "has {0} outputs for {1} parts", outputs, count);
   Shape sizes =
       node.list("split", 1)
           .value_or(chunks(x.dim(axis),
                            llvm::divideCeilSigned(x.dim(axis), count), count));
-  node.require(std::ssize(sizes) == count, "has {0} outputs for {1} parts",
-               count, sizes.size());
+  node.require(std::ssize(sizes) >= outputs, "has {0} outputs for {1} parts",
+               outputs, sizes.size());
   for (auto [i, part] : llvm::enumerate(split(node, x, axis, sizes)))
     node.set(i, part);
   return {};
@@ -138,6 +142,15 @@ static Tensor lowerSequenceInsert(Node &node) {
   return setSequence(node, items);
 }
 
+static Tensor lowerSequenceErase(Node &node) {
+  SmallVector<Tensor> items = node.sequence(0);
+  int64_t size = std::ssize(items);
+  node.require(size > 0, "erases from an empty sequence");
+  items.erase(items.begin() +
+              (node.has(1) ? readPosition(node, 1, size, size - 1) : size - 1));
+  return setSequence(node, items);
+}
+
 static Tensor lowerConcatFromSequence(Node &node) {
   SmallVector<Tensor> items = node.sequence(0);
   node.require(!items.empty(), "joins an empty sequence");
@@ -149,16 +162,17 @@ static Tensor lowerConcatFromSequence(Node &node) {
 }
 
 void demi::lower::addSequenceRules(Rules &rules) {
-  rules["Concat"] = lowerConcat;
-  rules["Split"] = lowerSplit;
-  rules["SplitToSequence"] = lowerSplitToSequence;
-  rules["SequenceConstruct"] = rules["SequenceEmpty"] = [](Node &node) {
-    return setSequence(node, readAll(node));
-  };
-  rules["SequenceInsert"] = lowerSequenceInsert;
-  rules["SequenceAt"] = lowerSequenceAt;
-  rules["SequenceLength"] = [](Node &node) {
+  rules.add("Concat", 13, lowerConcat);
+  rules.add("Split", 18, lowerSplit);
+  rules.add("SplitToSequence", 24, lowerSplitToSequence);
+  auto construct = [](Node &node) { return setSequence(node, readAll(node)); };
+  rules.add("SequenceConstruct", 11, construct);
+  rules.add("SequenceEmpty", 11, construct);
+  rules.add("SequenceInsert", 11, lowerSequenceInsert);
+  rules.add("SequenceErase", 11, lowerSequenceErase);
+  rules.add("SequenceAt", 11, lowerSequenceAt);
+  rules.add("SequenceLength", 11, [](Node &node) {
     return node.constant(std::ssize(node.sequence(0)), {});
-  };
-  rules["ConcatFromSequence"] = lowerConcatFromSequence;
+  });
+  rules.add("ConcatFromSequence", 11, lowerConcatFromSequence);
 }

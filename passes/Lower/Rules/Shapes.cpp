@@ -1,6 +1,6 @@
 //===- Shapes.cpp - Ops that rearrange a whole tensor ---------------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 using namespace mlir;
 using namespace demi;
@@ -158,17 +158,17 @@ static Tensor lowerSpaceToDepth(Node &node) {
 }
 
 void demi::lower::addShapeRules(Rules &rules) {
-  rules["Identity"] = [](Node &node) {
+  rules.add("Identity", 25, [](Node &node) {
     node.set(0, node.binding(0));
     return Tensor();
-  };
-  rules["Reshape"] = lowerReshape;
-  rules["Flatten"] = lowerFlatten;
-  rules["Squeeze"] = lowerSqueeze;
-  rules["Unsqueeze"] = lowerUnsqueeze;
-  rules["Transpose"] = lowerTranspose;
-  rules["Expand"] = lowerExpand;
-  rules["Tile"] = lowerTile;
-  rules["DepthToSpace"] = lowerDepthToSpace;
-  rules["SpaceToDepth"] = lowerSpaceToDepth;
+  });
+  rules.add("Reshape", 25, lowerReshape);
+  rules.add("Flatten", 25, lowerFlatten);
+  rules.add("Squeeze", 25, lowerSqueeze);
+  rules.add("Unsqueeze", 25, lowerUnsqueeze);
+  rules.add("Transpose", 25, lowerTranspose);
+  rules.add("Expand", 13, lowerExpand);
+  rules.add("Tile", 13, lowerTile);
+  rules.add("DepthToSpace", 13, lowerDepthToSpace);
+  rules.add("SpaceToDepth", 13, lowerSpaceToDepth);
 }

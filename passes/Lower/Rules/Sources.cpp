@@ -1,6 +1,6 @@
 //===- Sources.cpp - Tensors made from attributes and shapes --------------===//
 
-#include "passes/Lower/Node.h"
+#include "passes/Lower/Rules.h"
 
 #include <cmath>
 
@@ -24,9 +24,10 @@ static Attribute readConstant(Node &node) {
     return tensor({}, real, node.real("value_float", 0));
   if (std::optional<Shape> values = node.list("value_ints"))
     return tensor(std::ssize(*values), integer, ArrayRef(*values));
-  if (auto values =
-          dyn_cast_if_present<DenseF32ArrayAttr>(node.setting("value_floats")))
-    return tensor(values.size(), real, values.asArrayRef());
+  if (node.setting("value_floats")) {
+    ArrayRef<float> values = node.reals("value_floats");
+    return tensor(std::ssize(values), real, values);
+  }
   node.refuse("lacks its attribute 'value'");
 }
 
@@ -86,11 +87,7 @@ static Tensor diagonals(Node &node, Tensor x) {
 static Tensor lowerEyeLike(Node &node) {
   Tensor x = node.any(0);
   node.require(x.rank() == 2, "needs a matrix, not the shape {0}", describe(x));
-  Type type = x.elementType();
-  if (node.setting("dtype"))
-    type = getComputeType(demi::onnx_ir::getElementType(node.integer("dtype"),
-                                                        node.b.getContext()));
-  node.require(type != nullptr, "has a 'dtype' that is not supported");
+  Type type = node.computeType("dtype", x.elementType());
   return demi::ir::cast(
       equal(diagonals(node, x), node.constant(node.integer("k", 0), {})), type);
 }
@@ -122,14 +119,13 @@ static Tensor lowerOneHot(Node &node) {
 }
 
 void demi::lower::addSourceRules(Rules &rules) {
-  rules["Constant"] = lowerConstant;
-  rules["ConstantOfShape"] = lowerConstantOfShape;
-  rules["Shape"] = lowerShape;
-  rules["Size"] = [](Node &node) {
-    return node.constant(node.any(0).size(), {});
-  };
-  rules["Range"] = lowerRange;
-  rules["EyeLike"] = lowerEyeLike;
-  rules["Trilu"] = lowerTrilu;
-  rules["OneHot"] = lowerOneHot;
+  rules.add("Constant", 25, lowerConstant);
+  rules.add("ConstantOfShape", 25, lowerConstantOfShape);
+  rules.add("Shape", 25, lowerShape);
+  rules.add("Size", 25,
+            [](Node &node) { return node.constant(node.any(0).size(), {}); });
+  rules.add("Range", 27, lowerRange);
+  rules.add("EyeLike", 22, lowerEyeLike);
+  rules.add("Trilu", 14, lowerTrilu);
+  rules.add("OneHot", 11, lowerOneHot);
 }
