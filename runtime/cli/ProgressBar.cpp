@@ -30,11 +30,12 @@ struct ProgressBar::Bar {
 
 static constexpr std::string_view eraseLine = "\r\x1b[K";
 
-ProgressBar::ProgressBar(int64_t steps, bool isWanted) : steps(steps) {
+ProgressBar::ProgressBar(int64_t stepsTaken, int64_t steps, bool isWanted)
+    : stepsTaken(stepsTaken), steps(steps) {
   const char *terminal = std::getenv("TERM");
-  if (isWanted && isatty(STDERR_FILENO) &&
+  if (isWanted && stepsTaken < steps && isatty(STDERR_FILENO) &&
       std::string_view(terminal ? terminal : "") != "dumb")
-    bar = std::make_unique<Bar>(steps);
+    bar = std::make_unique<Bar>(steps - stepsTaken);
 }
 
 ProgressBar::~ProgressBar() { clear(); }
@@ -51,7 +52,7 @@ void ProgressBar::show(const StepResult &result) {
   bar->drawer.set_option(option::PostfixText{
       "step " + std::to_string(result.step) + "/" + std::to_string(steps) +
       ", loss " + formatLoss(result.loss)});
-  bar->drawer.set_progress(result.step);
+  bar->drawer.set_progress(result.step - stepsTaken);
   std::string line = bar->text.str();
   std::erase_if(line, [](char c) { return c == '\r' || c == '\n'; });
   winsize size = {};

@@ -12,7 +12,8 @@ namespace demi {
 /// Draws on standard error, and only if that is a terminal.
 class ProgressBar {
 public:
-  ProgressBar(int64_t steps, bool isWanted);
+  /// The bar spans the steps after `stepsTaken`, whose pace it knows.
+  ProgressBar(int64_t stepsTaken, int64_t steps, bool isWanted);
   ProgressBar(const ProgressBar &) = delete;
   ProgressBar &operator=(const ProgressBar &) = delete;
   ~ProgressBar();
@@ -25,7 +26,7 @@ public:
 private:
   struct Bar;
   std::unique_ptr<Bar> bar;
-  int64_t steps;
+  int64_t stepsTaken, steps;
   std::chrono::steady_clock::time_point nextDraw;
   bool isVisible = false;
 };

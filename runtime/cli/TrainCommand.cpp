@@ -2,105 +2,66 @@
 
 #include "runtime/cli/TrainCommand.h"
 
+#include "runtime/cli/Commentary.h"
 #include "runtime/cli/Outputs.h"
-#include "runtime/cli/ProgressBar.h"
-#include "runtime/cli/Quantities.h"
+#include "runtime/cli/Settings.h"
+#include "runtime/cli/StopSignals.h"
 #include "runtime/data/Conversion.h"
 #include "runtime/data/Safetensors.h"
 #include "runtime/format/Text.h"
-#include "runtime/train/StepLog.h"
 #include "runtime/train/Weights.h"
 
-#include <array>
-#include <cmath>
-#include <iostream>
+#include <chrono>
 #include <unistd.h>
+
+namespace fs = std::filesystem;
 
 namespace demi {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Overflow = StepResult::Overflow;
 
-/// Sums over some steps.
-struct Tally {
-  void add(const StepResult &result, double stepSeconds) {
-    ++steps;
-    seconds += stepSeconds;
-    samples += result.samples;
-    if (result.skipped) {
-      ++skipped;
-      ++byCause[static_cast<size_t>(result.overflow)];
-    }
-    if (std::isfinite(result.loss)) {
-      lossSum += static_cast<double>(result.loss) * result.count;
-      lossTerms += result.count;
-    }
-    if (!firstBadData)
-      firstBadData = result.badData;
+/// When checkpoints are due. Unless the flags count steps, that is once a
+/// minute, or as seldom as keeps them to 2% of the time.
+class Cadence {
+public:
+  explicit Cadence(const CheckpointFlags &flags) : flags(flags) {}
+
+  bool isDueAfter(int64_t step, Clock::time_point now) const {
+    return !flags.folder.empty() &&
+           (flags.every ? step % *flags.every == 0 : now >= next);
+  }
+  void noteSave(Clock::time_point start, Clock::time_point end) {
+    next = end + std::max(shortest, 50 * (end - start));
   }
 
-  int64_t skippedFor(Overflow cause) const {
-    return byCause[static_cast<size_t>(cause)];
-  }
+private:
+  static constexpr Clock::duration shortest = std::chrono::minutes(1);
 
-  int64_t steps = 0, samples = 0, skipped = 0;
-  std::array<int64_t, static_cast<size_t>(Overflow::Data) + 1> byCause = {};
-  double seconds = 0, lossSum = 0, lossTerms = 0;
-  std::optional<NonFinite> firstBadData;
+  const CheckpointFlags &flags;
+  Clock::time_point next = Clock::now() + shortest;
 };
-
-std::string describe(const Evaluation &evaluation) {
-  std::string text = "eval loss " + formatLoss(evaluation.loss());
-  if (evaluation.correct && evaluation.count >= 0.5) {
-    double correct = std::abs(std::round(*evaluation.correct));
-    double count = std::round(evaluation.count);
-    text += ", accuracy " + formatFixed(100 * correct / count, 2) + "% (" +
-            formatFixed(correct, 0) + " of " + formatFixed(count, 0) + ")";
-  }
-  if (evaluation.leftOut > 0)
-    text += "; left out " + formatCount(evaluation.leftOut, "sample") +
-            " with inf or NaN";
-  return text;
-}
-
-void warnOfSkips(const Tally &run, bool isScaleFixed) {
-  bool allSkipped = run.skipped == run.steps;
-  if (allSkipped)
-    std::cerr << "warning: every step was skipped, so the weights have not "
-                 "changed\n";
-  auto warn = [&](Overflow cause, const std::string &reason) {
-    if (int64_t count = run.skippedFor(cause))
-      std::cerr << "warning: skipped " << formatCount(count, "step") << " "
-                << reason << "\n";
-  };
-  if (const std::optional<NonFinite> &bad = run.firstBadData)
-    warn(Overflow::Data, "whose data holds inf or NaN, first in row " +
-                             std::to_string(bad->row) + " of array " +
-                             quoted(bad->array->origin.name));
-  warn(Overflow::Precision,
-       "that overflowed in fp16\nnote: --precision bf16 has the range of fp32");
-  warn(Overflow::Model, "whose loss or gradients were not finite\n"
-                        "note: a lower --lr may help");
-  // A steered scale overflows now and then by design.
-  if (isScaleFixed)
-    warn(Overflow::LossScale, "whose scaled gradients overflowed\n"
-                              "note: lower --loss-scale, or leave it at auto");
-  else if (allSkipped)
-    warn(Overflow::LossScale, "whose gradients overflowed at each loss scale");
-  if (allSkipped)
-    warn(Overflow::None, "with no label that counts");
-}
 
 } // namespace
 
 TrainingData::TrainingData(const Request &request) : train(request.data) {
   if (!request.evalData.empty())
     eval.emplace(request.evalData);
+  const CheckpointFlags &flags = request.checkpoints;
+  if (flags.folder.empty())
+    return;
+  checkpoints.emplace(flags.folder);
+  if (std::vector<int64_t> steps = checkpoints->steps();
+      !steps.empty() && !flags.resume)
+    throw Error(escaped(flags.folder.string()) +
+                ": the folder holds an earlier run's checkpoint, of step " +
+                std::to_string(steps.front()) +
+                "\nnote: add --resume to go on with that run; for a new one, "
+                "choose another folder or remove the checkpoints");
 }
 
-std::vector<std::filesystem::path> TrainingData::files() const {
-  std::vector<std::filesystem::path> all = train.files();
+std::vector<fs::path> TrainingData::files() const {
+  std::vector<fs::path> all = train.files();
   if (eval)
     all.insert(all.end(), eval->files().begin(), eval->files().end());
   return all;
@@ -111,9 +72,147 @@ TrainCommand::TrainCommand(const Request &request, Runtime &runtime,
     : request(request), runtime(runtime), data(data),
       trainer(runtime, request.input.string(), data.train, request.training,
               compiler) {
+  if (data.checkpoints) {
+    createCheckpointer();
+    if (!data.checkpoints->steps().empty()) {
+      resumeWarnings = checkpointer->resume(*data.checkpoints);
+      savedStep = trainer.progress().steps;
+    }
+  }
   if (data.eval)
     evaluator.emplace(runtime, request.input.string(), *data.eval,
                       trainer.plan().batchSize);
+}
+
+void TrainCommand::createCheckpointer() {
+  std::string recipe;
+  for (const auto &[name, flag] :
+       spellRecipe(readSettings(runtime.description()).value_or(StepFlags())))
+    recipe += (recipe.empty() ? "" : " ") + flag;
+  checkpointer.emplace(runtime, trainer, request.training, request.weights,
+                       recipe);
+}
+
+void TrainCommand::warn(const std::vector<std::string> &warnings,
+                        Commentary &commentary) {
+  for (const std::string &warning : warnings) {
+    commentary.warn(warning);
+    history.warnings.push_back(warning);
+  }
+}
+
+std::optional<Evaluation> TrainCommand::evaluate() {
+  return evaluator ? std::optional(evaluator->evaluate()) : std::nullopt;
+}
+
+void TrainCommand::recordStep(const StepResult &result, double seconds) {
+  if (!request.step.report.empty()) {
+    history.steps.push_back({result.step, result.loss, result.learningRate,
+                             result.lossScale, result.gradientNorm});
+    if (result.overflow != StepResult::Overflow::None)
+      history.events.push_back(
+          {result.step, std::string(spell(result.overflow)), culpritOf(result),
+           std::string(actionOf(result))});
+  }
+  try {
+    if (log)
+      log->append(result, seconds * 1e3);
+  } catch (const Error &) {
+    // The same Ctrl-C has ended the reader of a piped log.
+    if (!StopSignals::caught())
+      throw;
+  }
+}
+
+std::string TrainCommand::describeResumption() const {
+  std::string folder = escaped(data.checkpoints->path().string());
+  return "\nnote: the checkpoint " +
+         quoted(data.checkpoints->fileOf(*savedStep).string()) +
+         " holds step " + std::to_string(*savedStep) + "; go on from it with " +
+         (request.checkpoints.folder.empty() ? "--checkpoint " + folder + " "
+                                             : "") +
+         "--resume";
+}
+
+void TrainCommand::saveCheckpoint() {
+  int64_t step = trainer.progress().steps;
+  if (step == savedStep)
+    return;
+  try {
+    // Rows that a power cut took could never be written again.
+    if (log)
+      log->sync();
+    checkpointer->save(*data.checkpoints);
+  } catch (const Error &error) {
+    throw Error(error.what() + (savedStep ? describeResumption() : ""));
+  }
+  savedStep = step;
+}
+
+/// A new folder beside an output, or else in the working folder.
+static fs::path chooseRescueFolder(const Request &request) {
+  std::error_code error;
+  fs::path stem = request.input.filename();
+  for (const fs::path &output : {request.log, request.output})
+    if (!output.empty() && !fs::is_other(output, error) &&
+        !isOpenAs(output, STDOUT_FILENO) && !isOpenAs(output, STDERR_FILENO))
+      stem = output;
+  std::string name = stem.replace_extension().string() + "-checkpoint";
+  fs::path folder = name;
+  for (int number = 2; fs::exists(folder, error); ++number)
+    folder = name + "-" + std::to_string(number);
+  return folder;
+}
+
+std::string TrainCommand::rescue() {
+  try {
+    if (!data.checkpoints) {
+      data.checkpoints.emplace(chooseRescueFolder(request));
+      createCheckpointer();
+    }
+    saveCheckpoint();
+    return describeResumption();
+  } catch (const Error &error) {
+    return std::string("\nnote: the run could not be saved: ") + error.what();
+  }
+}
+
+void TrainCommand::takeSteps(Commentary &commentary) {
+  const BatchPlan &plan = trainer.plan();
+  Cadence cadence(request.checkpoints);
+  int64_t step = trainer.progress().steps;
+  for (Clock::time_point start = Clock::now(); !trainer.isDone();) {
+    bool stops = StopSignals::caught() || !trainer.obstacle().empty();
+    if (stops && trainer.isSettled())
+      return;
+    ++step;
+    bool endsEpoch = step % plan.stepsPerEpoch == 0 || step == plan.steps;
+    // The last one is left to the caller.
+    bool saves = step < plan.steps && cadence.isDueAfter(step, start);
+    // These must see the weights as this step leaves them.
+    bool settles = saves || stops || (endsEpoch && evaluator);
+    StepResult result =
+        trainer.step(/*runAheadTo=*/settles ? step : plan.steps);
+    Clock::time_point end = Clock::now();
+    double seconds =
+        std::chrono::duration<double>(end - std::exchange(start, end)).count();
+
+    recordStep(result, seconds);
+    commentary.addStep(result, seconds);
+    warn(trainer.takeWarnings(), commentary);
+    if (!trainer.obstacle().empty())
+      continue;
+    commentary.explain(result);
+    if (saves) {
+      saveCheckpoint();
+      cadence.noteSave(end, Clock::now());
+    }
+    // A scheduler's SIGKILL would not wait for an evaluation.
+    if (endsEpoch && (trainer.isDone() || !StopSignals::caught()))
+      commentary.endEpoch(evaluate());
+    if (settles)
+      start = Clock::now();
+  }
 }
 
 void TrainCommand::train() {
@@ -123,77 +222,63 @@ void TrainCommand::train() {
   if (data.eval && data.eval->path() != data.train.path())
     noteUnusedArrays(*data.eval, inputs);
 
-  const BatchPlan &plan = trainer.plan();
-  std::ostream &console = consoleFor(request);
-  console << "Training on " << formatCount(plan.samples, "sample")
-          << " in batches of " << plan.sizes().front() << ": "
-          << formatCount(plan.steps, "step") << ", ";
-  if (std::optional<DeviceUse> device = runtime.deviceUse())
-    console << "on " << device->name << " with " << formatBytes(device->bytes)
-            << " of its memory" << std::endl;
-  else
-    console << formatCount(runtime.threads(), "thread") << std::endl;
-
-  std::optional<StepLog> log;
+  // With nowhere to save the run, a signal ends it at once.
+  std::optional<StopSignals> signals;
+  if (data.checkpoints)
+    signals.emplace();
+  int64_t stepsTaken = trainer.progress().steps;
+  Commentary commentary(request, runtime, trainer.plan(), stepsTaken);
+  warn(resumeWarnings, commentary);
   if (!request.log.empty())
     log.emplace(request.log, inputs);
-  ProgressBar bar(plan.steps, !isOpenAs(request.log, STDERR_FILENO));
-  // A small data set makes many short epochs, and a line for each would flood
-  // the screen.
-  constexpr int64_t maxLines = 100;
-  int64_t epochs = (plan.steps - 1) / plan.stepsPerEpoch + 1;
-  int64_t epochsPerLine = evaluator ? 1 : (epochs - 1) / maxLines + 1;
+  if (savedStep) {
+    data.checkpoints->prune(*savedStep);
+    if (log)
+      log->resumeAfter(*savedStep);
+  }
+  bool isIdle = trainer.isDone(), hasReport = !request.step.report.empty();
+  if (hasReport && !isIdle)
+    history.steps.reserve(
+        std::min<int64_t>(trainer.plan().steps - stepsTaken, 1 << 20));
 
   runtime.releaseViews();
-  Tally run, epoch;
-  StepResult result;
-  for (Clock::time_point start = Clock::now(); !trainer.isDone();) {
-    // Evaluation must see the weights as its epoch leaves them.
-    int64_t epochEnd =
-        (result.step / plan.stepsPerEpoch + 1) * plan.stepsPerEpoch;
-    result = trainer.step(/*runAheadTo=*/evaluator ? epochEnd : plan.steps);
-    Clock::time_point end = Clock::now();
-    double seconds =
-        std::chrono::duration<double>(end - std::exchange(start, end)).count();
-    run.add(result, seconds);
-    epoch.add(result, seconds);
-    if (log)
-      log->append(result, seconds * 1e3);
-    bar.show(result);
-    if (result.step % plan.stepsPerEpoch != 0 && !trainer.isDone())
-      continue;
+  takeSteps(commentary);
+  history.widened = trainer.progress().widened;
+  if (!history.widened.empty())
+    history.policy = formatWideningPolicy(history.widened);
 
-    int64_t number = (result.step - 1) / plan.stepsPerEpoch + 1;
-    if (number % epochsPerLine == 0 || trainer.isDone()) {
-      std::string evaluation;
-      if (evaluator) {
-        evaluation = ", " + describe(evaluator->evaluate());
-        start = Clock::now();
-      }
-      bar.clear();
-      console << "  epoch " << number << ", step " << result.step << ": loss "
-              << formatLoss(epoch.lossSum / epoch.lossTerms) << evaluation
-              << std::endl;
+  std::string failure = trainer.obstacle();
+  if (!failure.empty()) {
+    failure += rescue();
+  } else if (!trainer.isDone()) {
+    saveCheckpoint();
+    commentary.suggestPolicy(history.widened);
+    throw Interruption(StopSignals::caught(),
+                       "Stopped by a signal" + describeResumption());
+  } else if (data.checkpoints) {
+    try {
+      saveCheckpoint();
+    } catch (const Error &error) {
+      // The weights are smaller, and may still find room.
+      if (request.output.empty())
+        throw;
+      warn({error.what()}, commentary);
     }
-    epoch = {};
   }
 
-  console << "Trained " << formatCount(run.steps, "step") << " in "
-          << formatSeconds(run.seconds) << ": "
-          << formatSeconds(run.seconds / run.steps) << " a step, "
-          << formatFixed(run.samples / run.seconds, 1) << " samples a second, "
-          << run.skipped << " skipped";
-  if (result.lossScale != 1)
-    console << ", last loss scale "
-            << (result.lossScale >= 1 ? formatFixed(result.lossScale, 0)
-                                      : formatLoss(result.lossScale));
-  console << std::endl;
-  if (request.output.empty())
-    console << "The weights were not saved: -o FILE keeps them" << std::endl;
-  warnOfSkips(run, request.training.lossScale.has_value());
+  if (hasReport && !isIdle)
+    history.layers = trainer.measureRanges();
+  warn(trainer.takeWarnings(), commentary);
+  if (isIdle)
+    commentary.summarizeIdle(evaluate());
+  else if (failure.empty())
+    commentary.summarize();
+  commentary.suggestPolicy(history.widened);
+  if (!failure.empty())
+    throw Error(failure);
 }
 
-void saveSafetensors(Runtime &runtime, const std::filesystem::path &path) {
+void saveSafetensors(Runtime &runtime, const fs::path &path) {
   std::vector<Array> arrays;
   for (const auto &variable : runtime.description().variables)
     if (isWeight(variable->role))

@@ -4,37 +4,63 @@
 #define DEMI_RUNTIME_CLI_TRAINCOMMAND_H
 
 #include "runtime/cli/CommandLine.h"
+#include "runtime/train/Checkpointer.h"
 #include "runtime/train/Evaluator.h"
+#include "runtime/train/StepLog.h"
 
 namespace demi {
 
-/// The data that a request names.
+class Commentary;
+
+/// The data and the checkpoints that a request names.
 struct TrainingData {
+  /// This makes the checkpoints' folder, so other outputs may lie inside it.
   explicit TrainingData(const Request &request);
   std::vector<std::filesystem::path> files() const;
 
   DataFile train;
   std::optional<DataFile> eval;
+  std::optional<CheckpointFolder> checkpoints;
 };
 
 class TrainCommand {
 public:
-  /// Refuses all that can be refused before the first step.
-  /// `compiler` is as for `Trainer`.
+  /// Refuses all that can be refused before the first step, and resumes the run
+  /// if that is asked for. `compiler` is as for `Trainer`.
   TrainCommand(const Request &request, Runtime &runtime, TrainingData &data,
                Recompiler *compiler = nullptr);
 
-  /// Takes every step, writes the log and prints how it went.
+  /// Takes every step, writes the log and the checkpoints, and prints how it
+  /// went. Throws `Interruption` after a signal.
   void train();
   /// The steps so far, if the request has a report, even if `train` threw.
   const RunRecord &record() const { return history; }
 
 private:
+  /// Returns early, with the trainer settled, after a signal or an obstacle.
+  void takeSteps(Commentary &commentary);
+  void recordStep(const StepResult &result, double seconds);
+  void warn(const std::vector<std::string> &warnings, Commentary &commentary);
+  std::optional<Evaluation> evaluate();
+
+  void createCheckpointer();
+  void saveCheckpoint();
+  /// Says where the run can go on from, and how.
+  std::string describeResumption() const;
+  /// Saves a run that cannot go on. Returns the notes for its error.
+  std::string rescue();
+
   const Request &request;
   Runtime &runtime;
   TrainingData &data;
   Trainer trainer;
   std::optional<Evaluator> evaluator;
+  std::optional<StepLog> log;
+  /// Absent until one is needed.
+  std::optional<Checkpointer> checkpointer;
+  /// The step of the newest checkpoint.
+  std::optional<int64_t> savedStep;
+  std::vector<std::string> resumeWarnings;
   RunRecord history;
 };
 

@@ -16,12 +16,14 @@ endif()
 
 # What the compiler and the runtime share.
 add_library(DemiFormat STATIC
+  CheckpointFile.cpp
   CpuFeatures.cpp
   OutputFile.cpp
   ProgramFile.cpp
   Text.cpp
   Validation.cpp
   ${generated}/runtime/format/Program_generated.h)
+target_link_libraries(DemiFormat PRIVATE nlohmann_json::nlohmann_json)
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 target_include_directories(DemiFormat PUBLIC ${root})
 target_include_directories(DemiFormat SYSTEM

@@ -30,14 +30,16 @@ static fs::path folderOf(const fs::path &path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
-static fs::path temporaryNameBeside(const fs::path &path) {
+static fs::path randomName() {
   std::random_device random;
-  return folderOf(path) / (".demi-" + std::to_string(random()) + "-" +
-                           std::to_string(random()) + ".tmp");
+  return ".demi-" + std::to_string(random()) + "-" + std::to_string(random()) +
+         ".tmp";
 }
 
-OutputFile::OutputFile(fs::path target)
-    : path(std::move(target)), destination(followLinks(path)) {
+OutputFile::OutputFile(fs::path target, std::string_view temporaryName)
+    : path(std::move(target)), destination(followLinks(path)),
+      temporary(folderOf(destination) /
+                (temporaryName.empty() ? randomName() : temporaryName)) {
   constexpr int flags = O_WRONLY | O_CLOEXEC;
   constexpr mode_t mode = 0666;
   struct stat existing = {};
@@ -54,8 +56,8 @@ OutputFile::OutputFile(fs::path target)
     if (access("/proc/self/fd", X_OK) == 0)
       file = open(folderOf(destination).c_str(), flags | O_TMPFILE, mode);
     if (file < 0) {
-      temporary = temporaryNameBeside(destination);
       file = open(temporary.c_str(), flags | O_CREAT | O_EXCL, mode);
+      isNamed = file >= 0;
     }
   }
   if (file < 0)
@@ -67,7 +69,7 @@ OutputFile::OutputFile(fs::path target)
 OutputFile::~OutputFile() {
   if (file >= 0)
     close(file);
-  if (!temporary.empty())
+  if (isNamed)
     unlink(temporary.c_str());
 }
 
@@ -91,19 +93,18 @@ void OutputFile::commit() {
   // cut could also replace a good file with an empty one.
   if (!isDirect && fdatasync(file) != 0 && errno != EINVAL)
     fail(errno);
-  if (!isDirect && temporary.empty()) {
-    fs::path name = temporaryNameBeside(destination);
+  if (!isDirect && !isNamed) {
     std::string self = "/proc/self/fd/" + std::to_string(file);
-    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(),
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary.c_str(),
                AT_SYMLINK_FOLLOW) != 0)
       fail(errno);
-    temporary = name;
+    isNamed = true;
   }
   if (close(std::exchange(file, -1)) != 0)
     fail(errno);
   if (!isDirect && rename(temporary.c_str(), destination.c_str()) != 0)
     fail(errno);
-  temporary.clear();
+  isNamed = false;
 }
 
 void OutputFile::fail(int code) const {

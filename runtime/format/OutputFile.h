@@ -18,7 +18,10 @@ namespace demi {
 /// be replaced, so it is written directly.
 class OutputFile {
 public:
-  explicit OutputFile(std::filesystem::path path);
+  /// The file may have a name of its own before `commit`: `temporaryName` if
+  /// that is given, and otherwise a random one.
+  explicit OutputFile(std::filesystem::path path,
+                      std::string_view temporaryName = {});
   OutputFile(const OutputFile &) = delete;
   OutputFile &operator=(const OutputFile &) = delete;
   ~OutputFile();
@@ -36,9 +39,10 @@ private:
   std::filesystem::path path;
   /// `path` with links resolved.
   std::filesystem::path destination;
-  /// Empty while the file has no name, and once it has its last one.
   std::filesystem::path temporary;
   int file = -1;
+  /// Whether the file is at `temporary` now.
+  bool isNamed = false;
   bool isDirect = false;
 };
 

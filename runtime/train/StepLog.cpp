@@ -8,6 +8,7 @@
 #include <charconv>
 #include <cmath>
 #include <fcntl.h>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
 #include <system_error>
@@ -15,10 +16,20 @@
 
 namespace demi {
 
+static constexpr std::string_view rowStart = "{\"step\": ";
+
 std::string_view spell(StepResult::Overflow cause) {
   constexpr std::string_view names[] = {"", "loss-scale", "precision", "model",
                                         "data"};
   return names[static_cast<size_t>(cause)];
+}
+
+const std::string &culpritOf(const StepResult &result) {
+  return result.badData ? result.badData->array->origin.name : result.node;
+}
+
+std::string_view actionOf(const StepResult &result) {
+  return result.widened.empty() || result.skipped ? "skipped" : "widened";
 }
 
 bool isOpenAs(const std::filesystem::path &path, int descriptor) {
@@ -31,17 +42,27 @@ StepLog::StepLog(std::filesystem::path path,
                  const std::vector<std::string> &inputs)
     : path(std::move(path)) {
   size_t longest = 0;
-  for (const std::string &name : inputs) {
-    jsonNames[name] = nlohmann::json(name).dump(
-        -1, ' ', true, nlohmann::json::error_handler_t::replace);
-    longest = std::max(longest, jsonNames[name].size());
-  }
+  for (const std::string &name : inputs)
+    longest = std::max(longest, jsonName(name).size());
   row.reserve(512 + longest);
 }
 
 StepLog::~StepLog() {
   if (file >= 0)
     close(file);
+}
+
+void StepLog::fail(int code) const {
+  throw Error(escaped(path.string()) + ": cannot write the log: " +
+              std::generic_category().message(code));
+}
+
+const std::string &StepLog::jsonName(const std::string &name) {
+  std::string &text = jsonNames[name];
+  if (text.empty())
+    text = nlohmann::json(name).dump(-1, ' ', true,
+                                     nlohmann::json::error_handler_t::replace);
+  return text;
 }
 
 void StepLog::format(const StepResult &result, double milliseconds) {
@@ -54,7 +75,7 @@ void StepLog::format(const StepResult &result, double milliseconds) {
       row += "null";
   };
   row.clear();
-  add("{\"step\": ", result.step);
+  add(rowStart, result.step);
   add(", \"loss\": ", result.loss);
   add(", \"lr\": ", result.learningRate);
   // As a double, a power of two keeps all of its digits.
@@ -66,30 +87,67 @@ void StepLog::format(const StepResult &result, double milliseconds) {
     row += ", \"overflow\": {\"cause\": \"";
     row += spell(result.overflow);
     row += "\", \"node\": ";
-    if (result.badData)
-      row += jsonNames.at(result.badData->array->origin.name);
+    if (const std::string &node = culpritOf(result); !node.empty())
+      row += jsonName(node);
     else
       row += "null";
-    row += ", \"action\": \"skipped\"}";
+    if (result.badData)
+      add(", \"row\": ", result.badData->row);
+    row += ", \"action\": \"";
+    row += actionOf(result);
+    row += "\"}";
   }
   row += "}\n";
 }
 
-/// Opening a redirected stream anew would empty it, and write over its text.
-static int openLog(const std::filesystem::path &path) {
+/// The standard stream that `path` names, or -1. Opening a redirected one anew
+/// would empty it, and write over its text.
+static int streamOf(const std::filesystem::path &path) {
   for (int stream : {STDOUT_FILENO, STDERR_FILENO})
     if (isOpenAs(path, stream))
-      return dup(stream);
+      return stream;
+  return -1;
+}
+
+static int openLog(const std::filesystem::path &path) {
+  if (int stream = streamOf(path); stream >= 0)
+    return dup(stream);
   return open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 }
 
+/// The bytes that whole rows up to that of `step` take at the log's start.
+static off_t measureRows(std::istream &log, int64_t step) {
+  off_t bytes = 0;
+  for (std::string line; std::getline(log, line) && !log.eof();) {
+    int64_t number = INT64_MAX;
+    if (line.starts_with(rowStart) && line.ends_with('}'))
+      std::from_chars(&line[rowStart.size()], &line.back(), number);
+    if (number > step)
+      break;
+    bytes += std::ssize(line) + 1;
+  }
+  return bytes;
+}
+
+void StepLog::resumeAfter(int64_t step) {
+  std::error_code error;
+  if (streamOf(path) >= 0 || !std::filesystem::is_regular_file(path, error))
+    return;
+  file = open(path.c_str(), O_RDWR | O_APPEND | O_CLOEXEC);
+  std::ifstream rows(path);
+  if (file < 0 || ftruncate(file, measureRows(rows, step)) != 0)
+    fail(errno);
+}
+
+void StepLog::sync() {
+  // A pipe or a device has no disk.
+  if (file >= 0 && fdatasync(file) != 0 && errno != EINVAL && errno != EROFS)
+    fail(errno);
+}
+
 void StepLog::append(const StepResult &result, double milliseconds) {
-  auto failure = [&](int code) {
-    return Error(escaped(path.string()) + ": cannot write the log: " +
-                 std::generic_category().message(code));
-  };
   if (file < 0 && (file = openLog(path)) < 0)
-    throw failure(errno);
+    fail(errno);
   format(result, milliseconds);
   for (size_t done = 0; done < row.size();) {
     ssize_t count = write(file, row.data() + done, row.size() - done);
@@ -99,7 +157,7 @@ void StepLog::append(const StepResult &result, double milliseconds) {
       // A pipe or a device cannot take half a row back, but a file can.
       if (done > 0)
         std::ignore = ftruncate(file, lseek(file, 0, SEEK_CUR) - done);
-      throw failure(code);
+      fail(code);
     }
   }
 }

@@ -1,0 +1,48 @@
+//===- Checkpointer.h - Saves a run, and restores it ------------*- C++ -*-===//
+
+#ifndef DEMI_RUNTIME_TRAIN_CHECKPOINTER_H
+#define DEMI_RUNTIME_TRAIN_CHECKPOINTER_H
+
+#include "runtime/format/CheckpointFile.h"
+#include "runtime/train/CheckpointFolder.h"
+#include "runtime/train/Trainer.h"
+
+namespace demi {
+
+class Checkpointer {
+public:
+  /// `weights` is the file that was loaded over the program's, if any. `recipe`
+  /// spells the compiler's flags that refine the loss and the optimizer.
+  Checkpointer(Runtime &runtime, Trainer &trainer, const TrainOptions &options,
+               const std::filesystem::path &weights, const std::string &recipe);
+
+  /// The trainer must be settled. This ends all views of the runtime's memory.
+  void save(CheckpointFolder &folder);
+
+  /// Goes on from the newest checkpoint that is whole, and returns warnings.
+  /// The folder must have some, and is not changed. Refuses those of another
+  /// run, and a folder in which all are damaged.
+  std::vector<std::string> resume(const CheckpointFolder &folder);
+
+private:
+  struct Setting {
+    std::string name, value;
+    /// Whether the run is still the same one with another value.
+    bool mayChange = false;
+  };
+
+  /// Adds a warning for each setting that has changed, and may.
+  void checkSettings(const Checkpoint &saved, const std::string &file,
+                     std::vector<std::string> &warnings) const;
+  void checkTensors(const Checkpoint &saved, const std::string &file) const;
+  void restore(const Checkpoint &saved);
+
+  Runtime &runtime;
+  Trainer &trainer;
+  bool isScaleFixed;
+  std::vector<Setting> settings;
+};
+
+} // namespace demi
+
+#endif // DEMI_RUNTIME_TRAIN_CHECKPOINTER_H
