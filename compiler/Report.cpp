@@ -2,9 +2,14 @@
 
 #include "compiler/Compiler.h"
 #include "compiler/page/Page.h"
+#include "runtime/format/RunRecord.h"
 
+#include "llvm/ADT/BitVector.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/Support/JSON.h"
 
+#include <array>
+#include <charconv>
 #include <cmath>
 
 using namespace demi;
@@ -15,6 +20,54 @@ static constexpr int reportVersion = 1;
 /// A model's names are any bytes, and JSON's strings are UTF-8.
 static std::string toText(const std::string &name) {
   return llvm::json::isUTF8(name) ? name : llvm::json::fixUTF8(name);
+}
+
+/// Marks the steps in [begin, end) at which `field` is least, greatest, and
+/// first not finite.
+static void markExtremes(const std::vector<RunRecord::Step> &steps,
+                         size_t begin, size_t end,
+                         float RunRecord::Step::*field,
+                         llvm::BitVector &marks) {
+  std::optional<size_t> least, greatest, notFinite;
+  for (size_t i = begin; i < end; ++i) {
+    float value = steps[i].*field;
+    if (!std::isfinite(value)) {
+      notFinite = notFinite.value_or(i);
+      continue;
+    }
+    if (!least || value < steps[*least].*field)
+      least = i;
+    if (!greatest || value > steps[*greatest].*field)
+      greatest = i;
+  }
+  for (std::optional<size_t> index : {least, greatest, notFinite})
+    if (index)
+      marks.set(*index);
+}
+
+/// The steps that a report lists. Of a long run, those are its ends, its events
+/// and the extremes of each stretch, so that a chart of them has every spike.
+static std::vector<RunRecord::Step> thinSteps(const RunRecord &run) {
+  using Step = RunRecord::Step;
+  constexpr size_t longestWhole = 5000, stretches = 1000;
+  size_t count = run.steps.size();
+  if (count <= longestWhole)
+    return run.steps;
+
+  llvm::BitVector marks(count);
+  marks.set(0).set(count - 1);
+  for (size_t i = 0; i < stretches; ++i)
+    for (auto field : {&Step::loss, &Step::lossScale, &Step::gradientNorm})
+      markExtremes(run.steps, i * count / stretches,
+                   (i + 1) * count / stretches, field, marks);
+  llvm::DenseSet<int64_t> eventful;
+  for (const RunRecord::Event &event : run.events)
+    eventful.insert(event.step);
+  std::vector<Step> kept;
+  for (auto [i, step] : llvm::enumerate(run.steps))
+    if (marks[i] || eventful.contains(step.step))
+      kept.push_back(step);
+  return kept;
 }
 
 namespace {
@@ -34,6 +87,17 @@ private:
   void number(StringRef key, double value) {
     json.attribute(key,
                    std::isfinite(value) ? llvm::json::Value(value) : nullptr);
+  }
+  /// With the fewest digits that tell it from other floats, as in the log.
+  void shortNumber(StringRef key, float value) {
+    if (!std::isfinite(value))
+      return number(key, value);
+    std::array<char, 32> digits = {};
+    char *first = digits.data();
+    char *last = std::to_chars(first, first + digits.size(), value).ptr;
+    json.attributeBegin(key);
+    json.rawValue(StringRef(first, last - first));
+    json.attributeEnd();
   }
   void texts(StringRef key, const std::vector<std::string> &values) {
     json.attributeArray(key, [&] {
@@ -55,6 +119,10 @@ private:
   void describe(const Report::Calibration::Output &output);
   void describe(const Report::Weight &weight);
   void describe(const Report::Node &node);
+  void describe(const RunRecord &run);
+  void describe(const RunRecord::Step &step);
+  void describe(const RunRecord::Event &event);
+  void describe(const LayerRange &layer);
 
   llvm::json::OStream json;
 };
@@ -82,6 +150,8 @@ void JsonWriter::describe(const Report &report) {
   }
   if (report.calibration)
     json.attributeObject("calibration", [&] { describe(*report.calibration); });
+  if (report.run)
+    json.attributeObject("run", [&] { describe(*report.run); });
   texts("warnings", report.warnings);
   texts("notes", report.notes);
   list("nodes", report.nodes);
@@ -128,6 +198,47 @@ void JsonWriter::describe(const Report::Node &node) {
     number("largest", *node.largest);
   if (node.smallest)
     number("smallest", *node.smallest);
+}
+
+void JsonWriter::describe(const RunRecord &run) {
+  json.attribute("step_count", run.steps.size());
+  texts("widened", run.widened);
+  text("policy", run.policy);
+  texts("warnings", run.warnings);
+  list("events", run.events);
+  list("layers", run.layers);
+  list("steps", thinSteps(run));
+}
+
+void JsonWriter::describe(const RunRecord::Step &step) {
+  json.attribute("step", step.step);
+  shortNumber("loss", step.loss);
+  shortNumber("lr", step.learningRate);
+  number("loss_scale", step.lossScale);
+  shortNumber("grad_norm", step.gradientNorm);
+}
+
+void JsonWriter::describe(const RunRecord::Event &event) {
+  json.attribute("step", event.step);
+  text("cause", event.cause);
+  if (event.node.empty())
+    json.attribute("node", nullptr);
+  else
+    text("node", event.node);
+  text("action", event.action);
+}
+
+void JsonWriter::describe(const LayerRange &layer) {
+  auto range = [&](StringRef key, Magnitudes magnitudes, bool isHalf) {
+    json.attributeObject(key, [&] {
+      number("smallest", magnitudes.smallest);
+      number("largest", magnitudes.largest);
+      json.attribute("half", isHalf);
+    });
+  };
+  text("node", layer.node);
+  range("values", layer.values, layer.hasHalfValues);
+  range("gradients", layer.gradients, layer.hasHalfGradients);
 }
 
 static std::string writeJson(const Report &report, unsigned indent) {

@@ -1,5 +1,5 @@
 # The scripts share one scope, and the last one starts the page.
-set(scripts elements.js modules.js layout.js graph.js ranges.js table.js summary.js page.js)
+set(scripts elements.js modules.js layout.js graph.js ranges.js run.js table.js summary.js page.js)
 list(JOIN scripts "," joined)
 add_custom_command(OUTPUT Page.inc
   COMMAND ${CMAKE_COMMAND} -D OUTPUT=Page.inc -D SCRIPTS=${joined}

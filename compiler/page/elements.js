@@ -16,7 +16,7 @@ function html(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
 
-const svgNamespace = byId("chart").namespaceURI;
+const svgNamespace = byId("curves").namespaceURI;
 function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS(svgNamespace, tag), attributes, children);
 }
@@ -32,6 +32,10 @@ function formatMagnitude(value) {
   return value.toExponential(1).replace(".0e", "e").replace("e+", "e");
 }
 
+/** A number of either sign, where null is one that was not finite. */
+const formatNumber = (value) =>
+  value === null ? "not finite" : (value < 0 ? "−" : "") + formatMagnitude(Math.abs(value));
+
 function formatBytes(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   const power = clamp(Math.floor(Math.log2(bytes) / 10), 0, units.length - 1);
@@ -46,6 +50,17 @@ const precisionTag = (node) => html("span", { class: `tag ${toneOf(node)}` }, pr
 function nodeLink(node, reveal) {
   return html("button", { class: "link", type: "button", click: () => reveal(node) }, shorten(node.name));
 }
+
+/** Calls `move` with a step for the keys that move a chart's cursor, and `enter` for Enter. */
+const chartKeys = (move, enter) => (event) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+  if (step) move(step);
+  else if (event.key === "Enter") enter();
+  else return;
+  event.preventDefault();
+};
+
+const listPanel = (title, list) => list && html("div", { class: "panel" }, html("h3", {}, title), list);
 
 /** `sizes` has a number for each tone. */
 function shareBar(sizes) {

@@ -18,8 +18,8 @@ function panOnDrag(viewport) {
 }
 
 class Graph {
-  constructor(nodes, ranges, actions) {
-    Object.assign(this, { nodes, ranges, actions, zoom: 1 });
+  constructor(nodes, axis, actions) {
+    Object.assign(this, { nodes, axis, actions, zoom: 1 });
     byId("show-all").onchange = () => this.rebuild();
     byId("expand").onclick = () => this.openUpTo(mostBoxes.expanded);
     byId("collapse").onclick = () => this.openUpTo(0);
@@ -208,7 +208,7 @@ class Graph {
       html("p", {}, precisionTag(node), " ", shorten(node.op)),
       html("h4", {}, `Reason (${node.basis})`),
       html("p", {}, node.reason),
-      "largest" in node && [html("h4", {}, "Observed"), formatRange(node), this.ranges.gauge(node)],
+      "largest" in node && [html("h4", {}, "Observed"), formatRange(node), this.axis.gauge(node)],
       links("Reads", node.inputs.map((index) => this.nodes[index])),
       links("Read by", this.nodes.filter((other) => other.inputs.includes(node.index))),
     ];

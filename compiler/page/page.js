@@ -14,15 +14,21 @@ function followTheme() {
 
 function start(report) {
   report.nodes.forEach((node, index) => (node.index = index));
+  const byName = new Map(report.nodes.map((node) => [node.name, node]));
   const actions = {
+    find: (name) => byName.get(name),
     reveal: (node) => graph.reveal(node),
+    // A run also names inputs, and the loss that demi adds.
+    revealNamed: (name) => byName.has(name) && graph.reveal(byName.get(name)),
     search: (reason) => table.searchReason(reason),
   };
   followTheme();
   showSummary(report, actions);
-  const ranges = new Ranges(report, actions);
-  const graph = new Graph(report.nodes, ranges, actions);
-  const table = new Table(report.nodes, ranges, actions);
+  showRun(report.run, actions);
+  showRanges(report, actions);
+  const axis = new RangeAxis(report.precision);
+  const graph = new Graph(report.nodes, axis, actions);
+  const table = new Table(report.nodes, axis, actions);
 }
 
 start(JSON.parse(byId("report").textContent));

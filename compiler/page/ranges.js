@@ -1,4 +1,4 @@
-// The magnitudes that calibration saw, on a log axis against the half type's limits.
+// The magnitudes that calibration or a training run saw, on a log axis against the half type's limits.
 
 /** The axis runs between two powers of ten. Values beyond it are drawn at its ends. */
 const halfTypes = {
@@ -14,35 +14,10 @@ function formatRange(node) {
     : largest;
 }
 
-class Ranges {
-  constructor(report, actions) {
-    this.precision = report.precision;
-    this.type = halfTypes[report.precision];
-    this.nodes = report.nodes.filter((node) => node.largest > 0);
-    const chart = byId("chart");
-    if (this.nodes.length === 0) {
-      chart.setAttribute("hidden", "");
-      byId("ranges").querySelector(".legend").hidden = true;
-      byId("readout").className = "muted";
-      byId("readout").append("No ranges were observed. They come from 'demi optimize --calibrate DATA'.");
-      return;
-    }
-    this.actions = actions;
-    const peak = (node) => node.largest;
-    this.picked = this.nodes.reduce((best, node, i) => (peak(node) > peak(this.nodes[best]) ? i : best), 0);
-    chart.onpointermove = (event) => {
-      const x = event.clientX - chart.getBoundingClientRect().left;
-      this.pick(Math.floor((x - chartMargin.left) / this.pitch));
-    };
-    chart.onclick = () => actions.reveal(this.nodes[this.picked]);
-    chart.onkeydown = (event) => {
-      const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
-      if (step) this.pick(this.picked + step);
-      else if (event.key === "Enter") chart.onclick();
-      else return;
-      event.preventDefault();
-    };
-    new ResizeObserver(() => this.draw()).observe(chart);
+class RangeAxis {
+  constructor(precision) {
+    this.precision = precision;
+    this.type = halfTypes[precision];
   }
 
   /** Where a magnitude lies on the axis, from 0 to 1. */
@@ -64,6 +39,31 @@ class Ranges {
       stretch("", this.type.smallest, this.type.largest),
       stretch("seen", node.smallest ?? node.largest, node.largest),
     );
+  }
+}
+
+/** A panel with a stroke for each of `nodes`, from its `smallest` to its `largest`. */
+class RangeChart extends RangeAxis {
+  constructor(precision, title, nodes, reveal) {
+    super(precision);
+    Object.assign(this, { nodes, reveal });
+    this.picked = nodes.reduce((best, node, i) => (node.largest > nodes[best].largest ? i : best), 0);
+    const open = () => reveal(nodes[this.picked]);
+    this.chart = svg("svg", {
+      class: "chart",
+      tabindex: 0,
+      role: "img",
+      "aria-label": "Each node's magnitudes on a log axis. Arrow keys pick a node, and Enter shows it in the graph.",
+      click: open,
+      keydown: chartKeys((step) => this.pick(this.picked + step), open),
+      pointermove: (event) => {
+        const x = event.clientX - this.chart.getBoundingClientRect().left;
+        this.pick(Math.floor((x - chartMargin.left) / this.pitch));
+      },
+    });
+    this.readout = html("p", { class: "readout", "aria-live": "polite" });
+    this.panel = html("div", { class: "panel" }, title && html("h3", {}, title), this.chart, this.readout);
+    new ResizeObserver(() => this.draw()).observe(this.chart);
   }
 
   x(index) {
@@ -118,13 +118,13 @@ class Ranges {
   }
 
   draw() {
-    const { width, height } = byId("chart").getBoundingClientRect();
+    const { width, height } = this.chart.getBoundingClientRect();
     this.right = Math.max(width - chartMargin.right, chartMargin.left + 1);
     this.bottom = height - chartMargin.bottom;
     this.pitch = (this.right - chartMargin.left) / this.nodes.length;
     this.cursor = svg("line", { class: "cursor", y1: chartMargin.top, y2: this.bottom });
     const marks = ["idle", "half", "full"].map((tone) => this.drawNodes(tone));
-    byId("chart").replaceChildren(...this.drawAxes(), this.cursor, ...marks);
+    this.chart.replaceChildren(...this.drawAxes(), this.cursor, ...marks);
     this.pick(this.picked);
   }
 
@@ -132,11 +132,35 @@ class Ranges {
     this.picked = clamp(index, 0, this.nodes.length - 1);
     const node = this.nodes[this.picked];
     for (const end of ["x1", "x2"]) this.cursor.setAttribute(end, this.x(this.picked));
-    byId("readout").replaceChildren(
+    this.readout.replaceChildren(
       precisionTag(node),
       " ",
-      nodeLink(node, this.actions.reveal),
+      nodeLink(node, this.reveal),
       html("span", { class: "muted" }, ` · ${shorten(node.op)} · ${formatRange(node)}`),
     );
   }
+}
+
+/** A run's layers are held against FP16 in every precision, since BF16 has the range of FP32. */
+function chartLayers(report, actions) {
+  const titles = { values: "Values, on the last batch", gradients: "Gradients, times the loss scale" };
+  return Object.entries(titles).map(([kind, title]) => {
+    const toNode = ({ node: name, [kind]: { smallest, largest, half } }) => {
+      const precision = half ? report.precision : "fp32";
+      return { name, op: actions.find(name)?.op ?? "no node", floats: true, precision, smallest, largest };
+    };
+    const nodes = report.run.layers.map(toNode).filter((node) => node.largest > 0);
+    return nodes.length > 0 && new RangeChart("fp16", title, nodes, (node) => actions.revealNamed(node.name));
+  });
+}
+
+function showRanges(report, actions) {
+  const observed = report.nodes.filter((node) => node.largest > 0);
+  const charts = report.run
+    ? chartLayers(report, actions)
+    : [observed.length > 0 && new RangeChart(report.precision, null, observed, actions.reveal)];
+  const panels = charts.filter(Boolean).map((chart) => chart.panel);
+  byId("ranges").querySelector(".legend").hidden = panels.length === 0;
+  byId("no-ranges").hidden = panels.length > 0;
+  byId("ranges").append(...panels);
 }

@@ -38,6 +38,11 @@ function listFigures(report) {
     const detail = `of ${formatShare(calibration.tolerance)} allowed; ${formatCount(calibration.widened, "node")} widened`;
     figures.push(figure("Largest error", formatShare(worst), detail));
   }
+  if (report.run) {
+    const skipped = report.run.events.filter((event) => event.action === "skipped").length;
+    const detail = `${formatInteger(skipped)} skipped, ${formatCount(report.run.widened.length, "node")} widened`;
+    figures.push(figure("Steps", formatInteger(report.run.step_count), detail));
+  }
   return figures;
 }
 
@@ -47,12 +52,12 @@ function listMessages(report) {
   const notes = [...report.notes];
   if (!report.kernels && !report.calibration && report.casts.naive > 0)
     notes.unshift(`with no calibration data, activations were assumed to fit ${report.precision}`);
-  return [...report.warnings.map(message("Warning")), ...notes.map(message("Note"))];
+  const warnings = [...new Set([...report.warnings, ...(report.run?.warnings ?? [])])];
+  return [...warnings.map(message("Warning")), ...notes.map(message("Note"))];
 }
 
 function listPanels(report, actions) {
   const { calibration, trained = [], untrained = [] } = report;
-  const panel = (title, list) => list && html("div", { class: "panel" }, html("h3", {}, title), list);
   const weightList = (weights) =>
     weights.length > 0 &&
     pairList(weights.map((weight) => [shorten(weight.name), weight.reason ?? formatCount(weight.elements, "value")]));
@@ -61,16 +66,16 @@ function listPanels(report, actions) {
     first === error ? formatShare(error) : `${formatShare(first)} → ${formatShare(error)}`,
   ];
   return [
-    panel("Kept in fp32 because", reasonList(report.nodes, actions.search)),
+    listPanel("Kept in fp32 because", reasonList(report.nodes, actions.search)),
     calibration &&
-      panel("Error of each output", pairList(calibration.outputs.map(outputRow))),
-    panel(`Trained: ${formatCount(trained.length, "tensor")}`, weightList(trained)),
-    panel(`Not trained: ${formatCount(untrained.length, "tensor")}`, weightList(untrained)),
+      listPanel("Error of each output", pairList(calibration.outputs.map(outputRow))),
+    listPanel(`Trained: ${formatCount(trained.length, "tensor")}`, weightList(trained)),
+    listPanel(`Not trained: ${formatCount(untrained.length, "tensor")}`, weightList(untrained)),
   ].filter(Boolean);
 }
 
 function showSummary(report, actions) {
-  const verb = report.kernels ? "Compiled in" : "Converted to";
+  const verb = report.run ? "Trained in" : report.kernels ? "Compiled in" : "Converted to";
   const precision = report.precision === "fp32" ? "fp32" : `mixed ${report.precision}`;
   document.title = `${report.model} · demi`;
   byId("model").append(report.model);

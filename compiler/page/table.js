@@ -3,7 +3,7 @@
 const rowsPerPage = 50;
 
 class Table {
-  constructor(nodes, ranges, actions) {
+  constructor(nodes, axis, actions) {
     Object.assign(this, { nodes, direction: 0 });
     const text = (title, width, key) => ({ title, width, key, cell: (node) => shorten(key(node)) });
     this.columns = [
@@ -13,12 +13,12 @@ class Table {
       text("Basis", "88px", (node) => node.basis),
       text("Reason", "auto", (node) => node.reason),
     ];
-    if (ranges.nodes.length > 0)
+    if (nodes.some((node) => node.largest > 0))
       this.columns.push({
         title: "Observed",
         width: "150px",
         key: (node) => -(node.largest ?? -1),
-        cell: (node) => "largest" in node && [formatRange(node), ranges.gauge(node)],
+        cell: (node) => "largest" in node && [formatRange(node), axis.gauge(node)],
       });
     for (const column of this.columns) {
       const button = html("button", { type: "button", click: () => this.sortBy(column) }, column.title);
