@@ -12,20 +12,22 @@
 using namespace mlir;
 using namespace demi;
 
-void demi::addBackendPasses(OpPassManager &passes, StringRef target) {
+void demi::addBackendPasses(OpPassManager &passes, StringRef target,
+                            bool isolateOps) {
   bool gpu = Target::parse(target).isGPU();
   if (gpu)
     addLibraryLayoutPasses(passes);
   passes.addPass(createDecompose({gpu}));
-  passes.addNestedPass<func::FuncOp>(createFuse({gpu}));
+  passes.addNestedPass<func::FuncOp>(createFuse({gpu, isolateOps}));
   passes.addPass(createPlanMemory({gpu}));
 }
 
 /// The bytes of `Description::code_offset`.
 static std::string generateCode(ModuleOp module, const Target &target,
-                                StageDump &dump) {
+                                StageDump &dump, bool deterministic) {
   PassManager passes(module.getContext());
-  passes.addPass(target.isGPU() ? createEmitGPUKernels({target.architecture})
+  passes.addPass(target.isGPU() ? createEmitGPUKernels(
+                                      {target.architecture, deterministic})
                                 : createEmitCPUKernels({target.lanes}));
   if (failed(dump.run(passes, module)))
     throw Error("a kernel could not be generated, which is a bug in demi");
@@ -36,15 +38,16 @@ static std::string generateCode(ModuleOp module, const Target &target,
                         : linkSharedObject(compileToObjects(kernels, target));
 }
 
-Program demi::emitProgram(ModuleOp module, StringRef targetName,
-                          StageDump dump) {
+Program demi::emitProgram(ModuleOp module, StringRef targetName, StageDump dump,
+                          bool deterministic) {
   Target target = Target::parse(targetName);
-  std::string code = generateCode(module, target, dump);
+  std::string code = generateCode(module, target, dump, deterministic);
   Program program = describeProgram(module);
   format::DescriptionT &description = program.description;
   description.producer = "demi " DEMI_VERSION;
   description.target = target.isGPU() ? "cuda" : "cpu";
   description.features = target.features;
+  description.deterministic = deterministic && target.isGPU();
   description.precision = "fp32";
   description.loss = "none";
   if (!code.empty()) {

@@ -9,12 +9,13 @@
 namespace demi {
 
 /// Decomposes, fuses and plans memory.
-void addBackendPasses(mlir::OpPassManager &passes, llvm::StringRef target);
+void addBackendPasses(mlir::OpPassManager &passes, llvm::StringRef target,
+                      bool isolateOps = false);
 
 /// Generates code for a module that those passes have run on. The description
 /// says FP32 and no loss until the caller knows better. Throws `demi::Error`.
 Program emitProgram(mlir::ModuleOp module, llvm::StringRef target,
-                    StageDump dump = StageDump());
+                    StageDump dump = StageDump(), bool deterministic = false);
 
 } // namespace demi
 

@@ -10,6 +10,7 @@ demi_add_library(DemiCompiler
   Describe.cpp
   Diagnostics.cpp
   GraphSurvey.cpp
+  LaunchOrigins.cpp
   Linker.cpp
   MachineCode.cpp
   Optimize.cpp

@@ -11,6 +11,7 @@
 #include "passes/Library/Passes.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Passes.h"
+#include "passes/Step/MaskInputs.h"
 #include "runtime/format/Text.h"
 
 using namespace mlir;
@@ -27,7 +28,13 @@ private:
   void runPasses(function_ref<void(OpPassManager &)> add);
   /// The entry that the report describes.
   FuncOp getFirstEntry() { return *module->getOps<FuncOp>().begin(); }
+  bool wants(format::EntryKind kind) const {
+    return llvm::any_of(options.variants, [&](const Variant &variant) {
+      return llvm::is_contained(variant.entries, kind);
+    });
+  }
 
+  void prepareTraining();
   void lower();
   void fitTensorCores();
   void buildBackward();
@@ -36,6 +43,8 @@ private:
   const CompileOptions &options;
   Target target;
   std::string precision;
+  /// Whether the file has a training graph of its own.
+  bool bringsTraining;
   MLIRContext context;
   Diagnostics diagnostics;
   StageDump dump;
@@ -47,8 +56,9 @@ private:
 
 Pipeline::Pipeline(const Model &model, const CompileOptions &options)
     : options(options), target(Target::parse(options.target)),
-      precision(options.precision), diagnostics(context, model.path().string()),
-      dump(options.dumpDirectory), policy(Policy::read(options.policy)) {
+      precision(options.precision), bringsTraining(model.hasTrainingGraph()),
+      diagnostics(context, model.path().string()), dump(options.dumpDirectory),
+      policy(Policy::read(options.policy, options.policyText)) {
   if (precision == "auto")
     precision = target.isGPU()         ? "fp16"
                 : target.hasNativeBF16 ? "bf16"
@@ -74,12 +84,27 @@ Pipeline::Pipeline(const Model &model, const CompileOptions &options)
     node.reason = "the precision is fp32";
   }
   policy.apply(model, *module);
+  policy.widen(*module, options.widened);
 }
 
 void Pipeline::runPasses(function_ref<void(OpPassManager &)> add) {
   PassManager passes(&context);
   add(passes);
   diagnostics.check(dump.run(passes, *module));
+}
+
+void Pipeline::prepareTraining() {
+  SelectWeightsOptions weights;
+  llvm::append_range(weights.freeze, options.freeze);
+  llvm::append_range(weights.trainable, options.trainable);
+  // Not through `runPasses`, since they seldom change enough for a dump.
+  PassManager passes(&context);
+  passes.addPass(createSelectWeights(weights));
+  passes.addPass(createSwitchToTraining(
+      {.dropout = options.trainDropout, .batchNorm = options.trainBatchNorm}));
+  if (!bringsTraining)
+    passes.addPass(createWarnOfTraps());
+  diagnostics.check(passes.run(*module));
 }
 
 void Pipeline::lower() {
@@ -91,12 +116,15 @@ void Pipeline::lower() {
   Builder b(&context);
   for (auto [forward, variant] :
        llvm::zip_equal(module->getOps<FuncOp>(), options.variants)) {
-    auto kinds = llvm::map_to_vector(
-        variant.entries, [&](format::EntryKind kind) -> Attribute {
-          return b.getStringAttr(
-              StringRef(format::EnumNameEntryKind(kind)).lower());
-        });
-    forward->setAttr(ir::attr::entries, b.getArrayAttr(kinds));
+    llvm::SmallSetVector<Attribute, 4> kinds;
+    for (format::EntryKind kind : variant.entries) {
+      // These differ only from the optimizer on.
+      if (kind == format::EntryKind::Accumulate)
+        kind = format::EntryKind::Train;
+      kinds.insert(
+          b.getStringAttr(StringRef(format::EnumNameEntryKind(kind)).lower()));
+    }
+    forward->setAttr(ir::attr::entries, b.getArrayAttr(kinds.getArrayRef()));
   }
 }
 
@@ -115,6 +143,8 @@ void Pipeline::fitTensorCores() {
 void Pipeline::buildBackward() {
   AttachLossOptions loss;
   loss.loss = options.loss;
+  loss.shiftLabels = options.shiftLabels;
+  loss.labelSmoothing = options.labelSmoothing;
   if (options.classAxis)
     loss.classAxis = {*options.classAxis};
   if (options.labels) {
@@ -123,11 +153,15 @@ void Pipeline::buildBackward() {
   }
   runPasses([&](OpPassManager &passes) {
     passes.addPass(createSplitEntries());
+    if (options.trainDropout || options.trainBatchNorm)
+      passes.addNestedPass<FuncOp>(createRestoreInference());
     passes.addPass(createAttachLoss(loss));
     if (target.isGPU())
       passes.addNestedPass<FuncOp>(createCancelTransposes());
     passes.addNestedPass<FuncOp>(createSimplify());
   });
+  for (FuncOp entry : getEntries(*module, {"train", "evaluate"}))
+    markMaskInputs(entry);
   if (target.isGPU() && precision != "fp32")
     fitTensorCores();
   runPasses([&](OpPassManager &passes) {
@@ -151,6 +185,8 @@ void Pipeline::planPrecision() {
 }
 
 Compilation Pipeline::run() {
+  if (wants(format::EntryKind::Train) || wants(format::EntryKind::Accumulate))
+    prepareTraining();
   lower();
   buildBackward();
   if (precision != "fp32")
@@ -159,21 +195,26 @@ Compilation Pipeline::run() {
     if (target.isGPU())
       passes.addNestedPass<FuncOp>(createFuseBiases());
     passes.addPass(createAttachOptimizer(
-        {.optimizer = options.optimizer, .dynamicScale = precision == "fp16"}));
+        {.optimizer = options.optimizer,
+         .dynamicScale = precision == "fp16",
+         .decayBiasesAndNorms = options.decayBiasesAndNorms,
+         .wholeSteps = wants(format::EntryKind::Train),
+         .accumulate = wants(format::EntryKind::Accumulate)}));
     passes.addPass(createFuseCasts());
-    addBackendPasses(passes, options.target);
+    addBackendPasses(passes, options.target, options.isolateOps);
   });
   surveyWeights(*module, report);
   surveyLaunches(getFirstEntry(), target, report);
   Report::Casts &casts = report.casts;
   casts.fused = casts.naive - casts.eliminated - casts.standalone;
 
-  Program program = emitProgram(*module, options.target, dump);
+  Program program =
+      emitProgram(*module, options.target, dump, options.deterministic);
   format::DescriptionT &description = program.description;
   description.precision = precision;
   if (auto loss = module.get()->getAttrOfType<StringAttr>(ir::attr::loss))
     description.loss = loss.str();
-  if (!getEntries(*module, {"train"}).empty())
+  if (!getEntries(*module, {"train", "update"}).empty())
     description.optimizer = options.optimizer;
   report.peakBytes = description.state_bytes + description.scratch_bytes;
   report.warnings = diagnostics.getWarnings();
@@ -181,5 +222,7 @@ Compilation Pipeline::run() {
 }
 
 Compilation demi::compile(const Model &model, const CompileOptions &options) {
-  return Pipeline(model, options).run();
+  Compilation result = Pipeline(model, options).run();
+  result.program.description.fingerprint = model.fingerprint();
+  return result;
 }

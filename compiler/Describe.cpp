@@ -2,9 +2,11 @@
 
 #include "compiler/Describe.h"
 
+#include "compiler/LaunchOrigins.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Codegen/Stages.h"
 #include "passes/Entry.h"
+#include "passes/Step/MaskInputs.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -134,7 +136,8 @@ namespace {
 class EntryDescriber {
 public:
   EntryDescriber(func::FuncOp function, const VariableTable &variables)
-      : function(function), variables(variables) {}
+      : function(function), variables(variables), origins(function, variables) {
+  }
 
   std::unique_ptr<format::EntryT> describe();
 
@@ -152,6 +155,7 @@ private:
 
   mutable func::FuncOp function;
   const VariableTable &variables;
+  LaunchOrigins origins;
   std::unique_ptr<format::EntryT> entry = std::make_unique<format::EntryT>();
 };
 } // namespace
@@ -183,6 +187,7 @@ EntryDescriber::describePort(Value value, DictionaryAttr attributes) const {
   port->declared_type = getString(attributes.get(attr::declaredType));
   if (port->declared_type.empty() && elementTypeOf(value).isF32())
     port->declared_type = "float32";
+  port->is_mask = attributes.contains(maskInputAttr);
   if (auto range = attributes.getAs<DenseI64ArrayAttr>(attr::range)) {
     bool hasIgnored = range.size() > 2;
     port->range = std::make_unique<format::ValueRangeT>(format::ValueRangeT{
@@ -197,8 +202,11 @@ void EntryDescriber::addLaunch(Operation *op) {
   launch->operation = describeOperation(op);
   for (Value input : op->getOperands())
     launch->inputs.push_back(bufferOf(input));
-  for (Value output : op->getResults())
+  for (Value output : op->getResults()) {
     launch->outputs.push_back(bufferOf(output));
+    launch->origins.push_back(
+        std::make_unique<format::OriginT>(origins.describe(output)));
+  }
   launch->nodes = listSourceNodes(op);
 }
 

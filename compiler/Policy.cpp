@@ -120,6 +120,13 @@ const Policy::CustomOp *Policy::findCustomOp(StringRef domain,
 void Policy::pin(Operation *op, const Rule &rule) const {
   Builder b(op);
   op->setAttr(ir::attr::pin, b.getStringAttr(rule.isHalf ? "half" : "fp32"));
+  if (rule.line == 0) {
+    op->setAttr(ir::attr::basis, b.getStringAttr("observed"));
+    op->setAttr(ir::attr::reason,
+                b.getStringAttr("a value that it reads or makes overflowed "
+                                "fp16 in this run"));
+    return;
+  }
   op->setAttr(ir::attr::basis, b.getStringAttr("policy"));
   op->setAttr(ir::attr::reason,
               b.getStringAttr("the rule " + quoted(rule.key) + " on line " +
@@ -245,6 +252,15 @@ void Policy::apply(const Model &model, ModuleOp imported) {
                            " matches no node of " +
                            escaped(model.path().string()) +
                            suggestPattern(rule->key, names));
+}
+
+void Policy::widen(ModuleOp imported, ArrayRef<std::string> names) {
+  DenseSet<StringRef> wanted(names.begin(), names.end());
+  imported.walk([&](NodeOp node) {
+    auto source = ir::SourceNode::at(node.getLoc());
+    if (source && wanted.contains(source.name))
+      pinned[source.getLocation()] = Rule{source.name.str()};
+  });
 }
 
 void Policy::applyToLowered(ModuleOp lowered) const {

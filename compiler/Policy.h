@@ -18,6 +18,7 @@ public:
     /// An op type, or a pattern of node names.
     std::string key;
     bool isHalf = false;
+    /// 0 for a node that a run widened.
     unsigned line = 0;
   };
   /// How an op that ONNX does not define takes half types.
@@ -29,8 +30,10 @@ public:
     unsigned line = 0;
   };
 
-  /// An empty path gives a policy that changes nothing.
-  static Policy read(const std::filesystem::path &path);
+  /// An empty path gives a policy that changes nothing. With `text`, the file
+  /// is not opened.
+  static Policy read(const std::filesystem::path &path,
+                     const std::optional<std::string> &text = {});
 
   /// Null unless the policy declares the op. Inference may take the outputs
   /// that it lists for FP32 tensors.
@@ -41,7 +44,10 @@ public:
   /// a half form where `onnx.types` allows. Refuses a rule that fits nothing.
   void apply(const Model &model, mlir::ModuleOp imported);
 
-  /// Pins the forward ops that came from the nodes which `apply` pinned.
+  /// Keeps the nodes with these names in FP32, whatever the file says.
+  void widen(mlir::ModuleOp imported, llvm::ArrayRef<std::string> names);
+
+  /// Pins the forward ops that came from the nodes which those two pinned.
   void applyToLowered(mlir::ModuleOp lowered) const;
 
 private:

@@ -41,11 +41,13 @@ demi_add_library(DemiPasses
   Precision/Safety.cpp
   Simplify/Simplify.cpp
   Simplify/SinkTransposes.cpp
+  Step/Accumulation.cpp
   Step/AttachLoss.cpp
   Step/AttachOptimizer.cpp
   Step/CheckIndices.cpp
   Step/LossScaler.cpp
   Step/Losses.cpp
+  Step/MaskInputs.cpp
   Step/Optimizers.cpp
   Step/SplitEntries.cpp)
 demi_tablegen(DemiPasses Passes.td Passes.h.inc -gen-pass-decls -name Demi)

@@ -95,7 +95,7 @@ def AttachOptimizer : Demi_ModulePass<"demi-attach-optimizer"> {
     Option<"dynamicScale", "dynamic-scale", "bool", "false",
            "Whether the loss scale is steered by default">,
     Option<"decayBiasesAndNorms", "decay-biases-and-norms", "bool", "true",
-           "Whether weights with at most one long axis decay">,
+           "Whether weights of rank 0 and 1 decay">,
     Option<"wholeSteps", "whole-steps", "bool", "true",
            "Whether to keep the `train` entries">,
     Option<"accumulate", "accumulate", "bool", "false",

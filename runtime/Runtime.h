@@ -85,6 +85,7 @@ public:
 
   /// Entries, ports and variables passed to this class must come from here.
   const format::DescriptionT &description() const;
+  const RuntimeOptions &options() const;
   int threads() const;
   /// Absent on the CPU.
   std::optional<DeviceUse> deviceUse() const;

@@ -33,6 +33,12 @@ VariableOp VariableTable::getCounter(StringRef label) {
       RankedTensorType::get({}, IntegerType::get(module.getContext(), 64)), {});
 }
 
+VariableOp VariableTable::getAccumulator(StringRef label) {
+  return getOrCreate(
+      Role::Accumulator, label, label,
+      RankedTensorType::get({}, Float32Type::get(module.getContext())), {});
+}
+
 VariableOp VariableTable::getCompanion(VariableOp weight, Role role,
                                        StringRef suffix, Type elementType) {
   return getOrCreate(role, weight.getLabel() + "." + suffix,

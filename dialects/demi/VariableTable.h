@@ -25,6 +25,8 @@ public:
   /// `initial` applies only if it is new.
   VariableOp getControl(llvm::StringRef label, float initial);
   VariableOp getCounter(llvm::StringRef label);
+  /// An FP32 scalar that starts as zero.
+  VariableOp getAccumulator(llvm::StringRef label);
   /// A tensor that goes with `weight` and has its shape. It starts as zeros.
   VariableOp getCompanion(VariableOp weight, Role role, llvm::StringRef suffix,
                           mlir::Type elementType);

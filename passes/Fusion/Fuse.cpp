@@ -164,8 +164,9 @@ struct Fuse : demi::impl::FuseBase<Fuse> {
     func::FuncOp function = getOperation();
     mergeReads(function);
     eraseDeadOps(function);
-    Roots roots(function, gpu);
-    std::vector<Launch> launches = groupIntoLaunches(function, roots, gpu);
+    Roots roots(function, gpu, isolate);
+    std::vector<Launch> launches =
+        groupIntoLaunches(function, roots, gpu, isolate);
     DenseSet<Value> stored = findStored(launches, roots);
 
     IRMapping replacements;

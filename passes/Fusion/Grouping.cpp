@@ -131,7 +131,8 @@ struct Group : Launch {
 
 class Grouping {
 public:
-  Grouping(const Roots &roots, bool gpu) : roots(roots), gpu(gpu) {}
+  Grouping(const Roots &roots, bool gpu, bool isolate)
+      : roots(roots), gpu(gpu), isolate(isolate) {}
 
   void addCall(Operation *call);
   void addRoot(Value root);
@@ -146,7 +147,7 @@ private:
   void tryMerge(Group *kept, Group *other);
 
   const Roots &roots;
-  bool gpu;
+  bool gpu, isolate;
   std::deque<Group> groups;
   DenseMap<Value, Group *> groupOf;
   /// By a tensor, or by the group that makes it.
@@ -251,6 +252,8 @@ void Grouping::addRoot(Value root) {
     if (Group *sibling = std::exchange(lastReader[key], &group))
       siblings.push_back(sibling);
   }
+  if (isolate)
+    return;
   // The latest first, since an earlier one may reach the root through it.
   llvm::stable_sort(producers, [](Group *lhs, Group *rhs) {
     return lhs->position > rhs->position;
@@ -281,8 +284,9 @@ std::vector<Launch> Grouping::schedule() {
 }
 
 std::vector<Launch> demi::groupIntoLaunches(func::FuncOp function,
-                                            const Roots &roots, bool gpu) {
-  Grouping grouping(roots, gpu);
+                                            const Roots &roots, bool gpu,
+                                            bool isolate) {
+  Grouping grouping(roots, gpu, isolate);
   for (Operation &op : function.front()) {
     if (op.hasTrait<LibraryCall>())
       grouping.addCall(&op);

@@ -33,10 +33,11 @@ struct Launch {
   Domain domain;
 };
 
-/// Merges neighbouring roots greedily, and returns the launches in an order
-/// that is valid and close to the program's.
+/// Merges neighbouring roots greedily, unless it is to `isolate` them, and
+/// returns the launches in an order that is valid and close to the program's.
 std::vector<Launch> groupIntoLaunches(mlir::func::FuncOp function,
-                                      const Roots &roots, bool gpu);
+                                      const Roots &roots, bool gpu,
+                                      bool isolate);
 
 } // namespace demi
 

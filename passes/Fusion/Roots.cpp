@@ -2,6 +2,7 @@
 
 #include "passes/Fusion/Roots.h"
 
+#include "dialects/demi/Annotations.h"
 #include "dialects/demi/Ops.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -142,10 +143,16 @@ void Roots::chooseOthers(Block &body, int cheapCost) {
   }
 }
 
-Roots::Roots(func::FuncOp function, bool gpu) {
-  for (Operation &op : function.front())
-    if (op.hasTrait<LibraryCall>() || isa<WriteOp, func::ReturnOp>(op))
+Roots::Roots(func::FuncOp function, bool gpu, bool isolate) {
+  for (Operation &op : function.front()) {
+    if (op.hasTrait<LibraryCall>() || isa<WriteOp, func::ReturnOp>(op)) {
       for (OpOperand &use : op.getOpOperands())
         require(use);
+    } else if (isolate && op.hasTrait<Pointwise>() &&
+               isFloat(op.getResult(0)) && SourceNode::at(op.getLoc())) {
+      roots.insert(op.getResult(0));
+      required.insert(op.getResult(0));
+    }
+  }
   chooseOthers(function.front(), gpu ? gpuCheapCost : cpuCheapCost);
 }

@@ -16,7 +16,8 @@ namespace demi {
 class Roots {
 public:
   /// Adds a copy wherever `function` returns or writes what it did not compute.
-  Roots(mlir::func::FuncOp function, bool gpu);
+  /// With `isolate`, every float that is computed must reach memory.
+  Roots(mlir::func::FuncOp function, bool gpu, bool isolate);
 
   bool contains(mlir::Value value) const { return roots.contains(value); }
   /// Whether a library call, a write or the caller needs this root in memory.

@@ -3,6 +3,7 @@
 #include "passes/Precision/DemiKinds.h"
 
 #include "dialects/demi/Annotations.h"
+#include "passes/FrozenWeights.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -136,7 +137,7 @@ demi::judgeForwardOps(func::FuncOp function, const VariableTable &variables,
     VariableOp variable = variables.getSource(result);
     if (auto constant = dyn_cast<ConstantOp>(op))
       analysis.addConstant(result, constant.getValue());
-    else if (variable && variable.getRole() == Role::Frozen)
+    else if (variable && hasFixedValue(variable))
       analysis.addConstant(result, variable.getInitialAttr());
     else if (variable)
       analysis.addWeight(result, variable.getInitialAttr());

@@ -2,8 +2,10 @@
 
 #include "passes/Entry.h"
 #include "passes/Passes.h"
+#include "passes/Step/Accumulation.h"
 #include "passes/Step/LossScaler.h"
 #include "passes/Step/Optimizers.h"
+#include "runtime/format/Controls.h"
 
 #include <limits>
 
@@ -16,27 +18,17 @@ using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
-using Gradients = SmallVector<std::pair<VariableOp, Value>>;
-
-static Gradients getGradients(func::FuncOp function, VariableTable &variables) {
-  Gradients gradients;
-  for (auto [i, value] : llvm::enumerate(getReturn(function).getOperands()))
-    if (auto symbol =
-            function.getResultAttrOfType<FlatSymbolRefAttr>(i, attr::gradient))
-      gradients.emplace_back(variables.lookup(symbol), value);
-  return gradients;
-}
-
 /// The norm of all unscaled gradients, which is finite only if each of their
 /// elements is, so that one pass gives the norm and the check.
-static Tensor measure(TensorBuilder &b, const Gradients &gradients,
-                      const LossScaler &scaler) {
+static Tensor measure(TensorBuilder &b, const Findings::ByVariable &gradients,
+                      Tensor unscale) {
   SmallVector<Tensor> squares;
-  for (auto [variable, gradient] : gradients) {
+  for (Value gradient : llvm::make_second_range(gradients)) {
     // Reading a gradient as soon as it is made finds it in the cache.
     OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointAfterValue(gradient);
-    Tensor unscaled = b.wrap(gradient) * scaler.getInverse();
+    if (gradient.getDefiningOp())
+      b.setInsertionPointAfterValue(gradient);
+    Tensor unscaled = b.wrap(gradient) * unscale;
     squares.push_back(reduceAll(ReduceKind::Sum, unscaled * unscaled));
   }
   Tensor total = squares.front();
@@ -49,6 +41,13 @@ static Tensor isFinite(Tensor x) {
   return abs(x) < std::numeric_limits<double>::infinity();
 }
 
+/// What the gradients are multiplied by, as in PyTorch's `clip_grad_norm_`.
+static Tensor clip(Tensor norm, Tensor limit) {
+  constexpr double epsilon = 1e-6;
+  Tensor factor = minimum(limit / (norm + epsilon), 1.0);
+  return select(limit > 0.0, factor, 1.0);
+}
+
 namespace {
 class AttachOptimizer
     : public demi::impl::AttachOptimizerBase<AttachOptimizer> {
@@ -59,74 +58,160 @@ public:
     SmallVector<func::FuncOp> steps = getEntries(getOperation(), {"train"});
     if (steps.empty())
       return;
+    if (failed(freezeUntrained(steps)))
+      return signalPassFailure();
+    // Names must be taken before the table of variables lists the symbols.
+    SmallVector<func::FuncOp> partial;
+    func::FuncOp update;
+    if (accumulate) {
+      partial = wholeSteps ? copy(steps) : std::exchange(steps, {});
+      update = addUpdateEntry(partial.back());
+    }
+
     VariableTable variables(getOperation());
-    DenseSet<Operation *> trained;
-    for (func::FuncOp step : steps) {
-      Gradients gradients = getGradients(step, variables);
-      trained.insert_range(llvm::make_first_range(gradients));
-      if (failed(attach(step, gradients, variables)))
+    for (func::FuncOp step : steps)
+      if (failed(finishWholeStep(step, variables)))
         return signalPassFailure();
-    }
-    for (auto variable : getOperation().getOps<VariableOp>()) {
-      if (variable.getRole() != Role::Parameter || trained.contains(variable))
-        continue;
-      variable.setRole(Role::Frozen);
-      variable.setReason("the loss has no gradient by it");
-    }
+    if (accumulate && failed(finishPartialSteps(partial, update, variables)))
+      return signalPassFailure();
   }
 
 private:
-  LogicalResult attach(func::FuncOp step, const Gradients &gradients,
+  LogicalResult freezeUntrained(ArrayRef<func::FuncOp> steps);
+  SmallVector<func::FuncOp> copy(ArrayRef<func::FuncOp> steps);
+  func::FuncOp addUpdateEntry(func::FuncOp after);
+  LogicalResult finishWholeStep(func::FuncOp step, VariableTable &variables);
+  LogicalResult finishPartialSteps(ArrayRef<func::FuncOp> steps,
+                                   func::FuncOp update,
+                                   VariableTable &variables);
+  LogicalResult attach(func::FuncOp step, const Findings &found,
                        VariableTable &variables);
 };
 } // namespace
 
-LogicalResult AttachOptimizer::attach(func::FuncOp step,
-                                      const Gradients &gradients,
-                                      VariableTable &variables) {
-  if (gradients.empty()) {
+LogicalResult AttachOptimizer::freezeUntrained(ArrayRef<func::FuncOp> steps) {
+  DenseSet<StringAttr> trained;
+  for (func::FuncOp step : steps) {
+    bool trains = false;
+    for (unsigned i : llvm::seq(step.getNumResults())) {
+      if (auto symbol =
+              step.getResultAttrOfType<FlatSymbolRefAttr>(i, attr::gradient)) {
+        trained.insert(symbol.getAttr());
+        trains = true;
+      }
+    }
+    if (trains)
+      continue;
     InFlightDiagnostic error = emitError(getOperation().getLoc());
     error << "has nothing to train: the loss depends on no trainable weight";
     error.attachNote() << "--loss none compiles the forward pass alone";
     return error;
   }
-  auto statistics = llvm::to_vector(step.getOps<WriteOp>());
-  TensorBuilder b(UnknownLoc::get(&getContext()), &step.front().front());
+  for (auto variable : getOperation().getOps<VariableOp>()) {
+    if (variable.getRole() != Role::Parameter ||
+        trained.contains(variable.getSymNameAttr()))
+      continue;
+    variable.setRole(Role::Frozen);
+    variable.setReason("the loss has no gradient by it");
+  }
+  return success();
+}
+
+SmallVector<func::FuncOp> AttachOptimizer::copy(ArrayRef<func::FuncOp> steps) {
+  SymbolTable symbols(getOperation());
+  return llvm::map_to_vector(steps, [&](func::FuncOp step) {
+    StringRef variant = step.getName();
+    variant.consume_front("train");
+    func::FuncOp twin = step.clone();
+    twin.setName(("accumulate" + variant).str());
+    symbols.insert(twin);
+    return twin;
+  });
+}
+
+func::FuncOp AttachOptimizer::addUpdateEntry(func::FuncOp after) {
+  OpBuilder b(&getContext());
+  auto update = b.create<func::FuncOp>(b.getUnknownLoc(), "update",
+                                       b.getFunctionType({}, {}));
+  update->setAttr(attr::entry, b.getStringAttr("update"));
+  SymbolTable(getOperation()).insert(update, std::next(after->getIterator()));
+  b.setInsertionPointToStart(update.addEntryBlock());
+  b.create<func::ReturnOp>(b.getUnknownLoc());
+  return update;
+}
+
+LogicalResult AttachOptimizer::finishWholeStep(func::FuncOp step,
+                                               VariableTable &variables) {
+  TensorBuilder b(UnknownLoc::get(&getContext()), getReturn(step));
+  return attach(step, Findings::takeFrom(step, b, variables), variables);
+}
+
+LogicalResult AttachOptimizer::finishPartialSteps(ArrayRef<func::FuncOp> steps,
+                                                  func::FuncOp update,
+                                                  VariableTable &variables) {
+  Accumulators accumulators(variables);
+  for (func::FuncOp step : steps)
+    accumulators.gatherFrom(step);
+  TensorBuilder b(UnknownLoc::get(&getContext()), getReturn(update));
+  if (failed(attach(update, accumulators.read(b), variables)))
+    return failure();
+  accumulators.clear(b);
+  return success();
+}
+
+LogicalResult AttachOptimizer::attach(func::FuncOp step, const Findings &found,
+                                      VariableTable &variables) {
+  TensorBuilder &b = found.loss.builder();
+  auto readControl = [&](StringRef name) {
+    return b.read(variables.getControl(name, 0));
+  };
+  b.setInsertionPointToStart(&step.front());
   LossScaler scaler(b, variables, dynamicScale);
+  Tensor unscale = scaler.getInverse();
+  if (found.areSums) {
+    b.setInsertionPointAfterValue(found.count);
+    unscale = unscale / select(found.count > 0.0, found.count, 1.0);
+  }
 
   b.setInsertionPoint(getReturn(step));
-  Tensor loss = b.wrap(getReturn(step).getOperand(0));
-  Value given = findResult(step, "count");
-  Tensor count = given ? b.wrap(given) : b.scalar(1);
-  Tensor counted = count > 0.0;
-  Tensor norm = measure(b, gradients, scaler);
-  Tensor lossFinite = isFinite(loss);
-  Tensor finite = lossFinite & isFinite(norm);
+  LossScaler::Outcome outcome;
+  Tensor norm = outcome.gradientNorm = measure(b, found.gradients, unscale);
+  outcome.isCounted = found.count > 0.0;
+  outcome.isLossFinite = isFinite(found.loss);
+  Tensor finite = outcome.isFinite = outcome.isLossFinite & isFinite(norm);
 
-  auto rule = Optimizer::create(optimizer, variables, finite & counted);
+  // A step that needs a diagnosis leaves all as it is for the host to replay,
+  // and so do those that were queued behind it.
+  Tensor isOdd = ~(finite | scaler.isRoutine(outcome));
+  Tensor halts = isOdd & (readControl(control::watch) > 0.0);
+  halts = halts | (readControl(control::halted) > 0.0);
+  Tensor halted = select(halts, 1.0, 0.0), isLive = ~halts;
+  b.write(variables.getControl(control::halted, 0), halted);
+
+  Tensor applies = finite & outcome.isCounted & isLive;
+  auto rule =
+      Optimizer::create(optimizer, {variables, applies, decayBiasesAndNorms});
   if (!rule)
     return emitError(getOperation().getLoc())
            << "cannot be trained with the unknown optimizer '" << optimizer
            << "'";
-  scaler.steer({lossFinite, finite, counted, norm});
-  eraseOutputs(step);
-  appendResult(step, loss, "loss");
-  appendResult(step, count, "count");
+  scaler.steer(outcome, isLive);
+  appendResult(step, found.loss, "loss");
+  appendResult(step, found.count, "count");
   appendResult(step, norm, "grad_norm");
   appendResult(step, scaler.getScale(), "loss_scale");
   appendResult(step, rule->getRate(), "lr");
   appendResult(step, select(finite, 0.0, 1.0), "skipped");
+  appendResult(step, halted, "halted");
 
   // All of an update waits for the check. Fusion could otherwise compute the
   // new moments beside the norm, and store them until they may be selected.
-  Tensor unscale = select(finite, scaler.getInverse(), 0.0);
-  for (auto [weight, gradient] : gradients)
-    rule->update(weight, b.wrap(gradient) * unscale);
-  for (WriteOp write : statistics) {
-    rule->commit(variables.lookup(write.getVariableAttr()),
-                 b.wrap(write.getValue()));
-    write.erase();
-  }
+  Tensor factor = unscale * clip(norm, readControl(control::clipNorm));
+  factor = select(finite, factor, 0.0);
+  for (auto [weight, gradient] : found.gradients)
+    rule->update(weight, b.wrap(gradient) * factor);
+  for (auto [statistic, value] : found.statistics)
+    rule->commit(statistic, b.wrap(value));
   eraseDeadOps(step);
   return success();
 }

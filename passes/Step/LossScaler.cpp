@@ -1,73 +1,96 @@
 //===- LossScaler.cpp - Steering the loss scale in the step ---------------===//
 //
-// Every factor is a power of two, so scaling and unscaling round nothing.
+// The scale brings the largest recent gradient norm up to `scaled_peak`, so it
+// falls before growing gradients overflow, and never probes for the limit. The
+// norm costs nothing, since the finite check needs it anyway. How far it lies
+// from the largest gradient that is stored in half is for the host to measure.
+//
+// The scale is a power of two, so scaling and unscaling round nothing.
 //
 //===----------------------------------------------------------------------===//
 
 #include "passes/Step/LossScaler.h"
 
 #include "runtime/format/Controls.h"
+#include "runtime/format/LossScale.h"
 
+#include <cmath>
 #include <numbers>
 
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
-/// Low enough that a usual model skips no step to find its scale.
-static constexpr float firstScale = 0x1p12F;
-/// The floor is below 1 for losses whose own gradients overflow FP16.
-static constexpr double floorScale = 0x1p-14, capScale = 0x1p48;
-static constexpr double growthInterval = 500;
-
-// Below zero, the count of clean steps says that the scale is still searching.
-// Steps of a factor of two would cost a tiny loss thousands of underflows, and
-// a huge one a dozen batches.
-/// While the scaled gradients' norm is below 1, leap toward `targetNorm`.
-static constexpr float rising = -1;
-static constexpr double targetNorm = 0x1p8, longestLeap = 0x1p16;
-/// Gradients overflowed before any settled step: drop until a step is clean.
-static constexpr double falling = -2, drop = 0x1p-4;
+/// Where the host has measured nothing, these suit a usual model.
+static constexpr float firstScale = 0x1p12F, firstScaledPeak = 0x1p10F;
+static constexpr double longestLeap = 0x1p16;
+/// The steps in which a peak fades to half. Gradients that overflow at the next
+/// higher scale therefore cost at most one step in so many.
+static constexpr double halfLife = 500;
+/// Overflows that come sooner than this may be the model's own, and lowering
+/// the scale for each would shrink it for ever.
+static constexpr double routineGap = 100;
+/// A peak this far above the present norm was an outlier, and would make the
+/// gradients underflow for thousands of steps.
+static constexpr double outlierRatio = 0x1p16;
+/// How fast such a peak fades, and how fast the scale falls while overflows
+/// follow each other.
+static constexpr double steepFall = 0x1p-4;
 
 LossScaler::LossScaler(TensorBuilder &builder, VariableTable &variables,
                        bool dynamic)
     : scaleVariable(variables.getControl(control::lossScale, 1)),
-      dynamicVariable(variables.getControl(control::dynamicLossScale, dynamic)),
-      cleanVariable(variables.getControl(control::cleanSteps, rising)),
-      scale(builder.read(scaleVariable)), inverse(1.0 / scale) {
+      peakVariable(variables.getControl(control::gradientPeak, 0)),
+      cleanVariable(variables.getControl(control::cleanSteps, 0)),
+      scale(builder.read(scaleVariable)), inverse(1.0 / scale),
+      isDynamic(builder.read(variables.getControl(control::dynamicLossScale,
+                                                  dynamic)) > 0.0),
+      peak(builder.read(peakVariable)),
+      target(builder.read(
+          variables.getControl(control::scaledPeak, firstScaledPeak))),
+      clean(builder.read(cleanVariable)) {
   scaleVariable.setInitialAttr(DenseElementsAttr::get(
       scaleVariable.getType(), dynamic ? firstScale : 1.0F));
 }
 
-static Tensor roundDownToPowerOfTwo(Tensor x) {
-  return pow(2.0, unary(UnaryKind::Floor, log(x) * std::numbers::log2e));
+Tensor LossScaler::isRoutine(const Outcome &step) const {
+  Tensor canFall = isDynamic & (scale > floorScale);
+  Tensor isIsolated = clean >= routineGap;
+  return step.isLossFinite & canFall & isIsolated;
 }
 
-void LossScaler::steer(const Outcome &step) {
-  TensorBuilder &b = scale.builder();
-  Tensor clean = b.read(cleanVariable);
-  Tensor scaledNorm = step.gradientNorm * scale;
-  Tensor leaps = equal(clean, rising);
-  leaps = leaps & (scaledNorm < 1.0);
-  Tensor leap =
-      minimum(roundDownToPowerOfTwo(targetNorm / scaledNorm), longestLeap);
+static Tensor roundDownToPowerOfTwo(Tensor x) {
+  // The logarithm is inexact, and a power of two must stay what it is.
+  constexpr double slack = 1e-4;
+  return pow(2.0,
+             unary(UnaryKind::Floor, log(x) * std::numbers::log2e + slack));
+}
+
+void LossScaler::steer(const Outcome &step, Tensor allowed) {
+  Tensor norm = step.gradientNorm;
+  Tensor faded = peak * std::exp2(-1 / halfLife);
+  Tensor plausible = norm * outlierRatio;
+  plausible = maximum(plausible, peak * steepFall);
+  Tensor peakIfClean = maximum(norm, minimum(faded, plausible));
+  Tensor wanted = target / peakIfClean;
+  wanted = minimum(wanted, scale * longestLeap);
+  Tensor scaleIfClean =
+      roundDownToPowerOfTwo(minimum(maximum(wanted, floorScale), capScale));
   Tensor streak = maximum(clean, 0.0) + 1.0;
-  Tensor grows = streak >= growthInterval;
-  Tensor raise = select(leaps, leap, select(grows, 2.0, 1.0));
-  Tensor afterClean = select(leaps, rising, select(grows, 0.0, streak));
 
-  // A loss that is not finite is no fault of the scale, which may therefore
-  // rise again as soon as the loss recovers.
-  Tensor drops = step.isLossFinite & (clean < 0.0);
-  Tensor lower = select(drops, drop, 0.5);
-  Tensor afterOverflow =
-      select(drops, falling, select(step.isLossFinite, 0.0, rising));
+  Tensor scaleIfNot =
+      maximum(scale * select(clean < 0.0, steepFall, 0.5), floorScale);
+  Tensor peakIfNot = target / scaleIfNot;
 
-  Tensor nextScale = scale * select(step.isFinite, raise, lower);
-  nextScale = minimum(maximum(nextScale, floorScale), capScale);
-  Tensor nextClean = select(step.isFinite, afterClean, afterOverflow);
-  Tensor informative = step.isCounted | ~step.isFinite;
-  Tensor steers = informative & (b.read(dynamicVariable) > 0.0);
-  b.write(scaleVariable, select(steers, nextScale, scale));
-  b.write(cleanVariable, select(steers, nextClean, clean));
+  // A loss that is not finite is no fault of the scale, and a batch with no
+  // counted label says nothing about it.
+  Tensor informs = step.isCounted | ~step.isFinite;
+  Tensor steers = allowed & isDynamic & step.isLossFinite & informs;
+  auto write = [&](VariableOp variable, Tensor old, Term ifClean, Term ifNot) {
+    Tensor next = select(step.isFinite, ifClean, ifNot);
+    old.builder().write(variable, select(steers, next, old));
+  };
+  write(scaleVariable, scale, scaleIfClean, scaleIfNot);
+  write(peakVariable, peak, peakIfClean, peakIfNot);
+  write(cleanVariable, clean, streak, -1.0);
 }

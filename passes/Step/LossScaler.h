@@ -28,12 +28,15 @@ public:
     /// Unscaled.
     ir::Tensor gradientNorm;
   };
-  /// Writes the next step's scale.
-  void steer(const Outcome &step);
+  /// Whether an overflow of this step would be the kind that a steered scale
+  /// meets now and then: of the gradients alone, and after many clean steps.
+  ir::Tensor isRoutine(const Outcome &step) const;
+  /// Writes the next step's scale, where `allowed`.
+  void steer(const Outcome &step, ir::Tensor allowed);
 
 private:
-  ir::VariableOp scaleVariable, dynamicVariable, cleanVariable;
-  ir::Tensor scale, inverse;
+  ir::VariableOp scaleVariable, peakVariable, cleanVariable;
+  ir::Tensor scale, inverse, isDynamic, peak, target, clean;
 };
 
 } // namespace demi

@@ -4,15 +4,45 @@
 
 #include "runtime/format/Controls.h"
 
+#include <numbers>
+
 using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
-Optimizer::Optimizer(VariableTable &variables, Tensor apply, float defaultRate,
+/// The share of the full rate that an update gets after `updates` others. The
+/// formulas are those of Transformers' schedules with warm-up.
+static Tensor followSchedule(Tensor updates, VariableTable &variables) {
+  auto read = [&](StringRef name) {
+    return updates.builder().read(variables.getControl(name, 0));
+  };
+  Tensor warmup = read(control::warmupUpdates);
+  Tensor total = read(control::totalUpdates), kind = read(control::schedule);
+  auto is = [&](control::Schedule schedule) {
+    return equal(kind, llvm::to_underlying(schedule));
+  };
+  Tensor length = maximum(total - warmup, 1.0);
+  Tensor done = minimum((updates - warmup) / length, 1.0);
+  Tensor cosine = (unary(UnaryKind::Cos, done * std::numbers::pi) + 1.0) * 0.5;
+  Tensor share = select(is(control::Schedule::Cosine), cosine, 1.0);
+  Tensor linear = 1.0 - done;
+  share = select(is(control::Schedule::Linear), linear, share);
+  Tensor rising = updates / maximum(warmup, 1.0);
+  return select(updates < warmup, rising, share);
+}
+
+Optimizer::Optimizer(const Setting &setting, float defaultRate,
                      float defaultDecay)
-    : variables(variables), b(apply.builder()), apply(apply),
-      rate(b.read(variables.getControl(control::learningRate, defaultRate))),
-      decay(b.read(variables.getControl(control::weightDecay, defaultDecay))) {}
+    : variables(setting.variables), b(setting.apply.builder()),
+      decaysVectors(setting.decaysVectors), apply(setting.apply) {
+  VariableOp counter = variables.getCounter(control::updateCount);
+  Tensor count = b.read(counter);
+  commit(counter, count + 1.0);
+  updates = cast(count, b.getF32Type());
+  rate = b.read(variables.getControl(control::learningRate, defaultRate));
+  rate = rate * followSchedule(updates, variables);
+  decay = b.read(variables.getControl(control::weightDecay, defaultDecay));
+}
 
 void Optimizer::update(VariableOp weight, Tensor gradient) {
   commit(weight, step(weight, b.read(weight), gradient));
@@ -35,13 +65,13 @@ namespace {
 
 class SGD : public Optimizer {
 public:
-  SGD(VariableTable &variables, Tensor apply)
-      : Optimizer(variables, apply, /*defaultRate=*/1e-3F, /*defaultDecay=*/0),
+  explicit SGD(const Setting &setting)
+      : Optimizer(setting, /*defaultRate=*/1e-3F, /*defaultDecay=*/0),
         momentum(b.read(variables.getControl(control::momentum, 0))) {}
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = gradient + decay * old;
+    Tensor g = penalize(gradient, old);
     Tensor velocity = advance(weight, "momentum_buffer",
                               [&](Tensor v) { return momentum * v + g; });
     return old - rate * velocity;
@@ -54,14 +84,11 @@ class Adam : public Optimizer {
 public:
   /// AdamW's decay is `decoupled`: it shrinks the weight, where Adam's adds to
   /// the gradient.
-  Adam(VariableTable &variables, Tensor apply, bool decoupled)
-      : Optimizer(variables, apply, /*defaultRate=*/1e-3F,
+  Adam(const Setting &setting, bool decoupled)
+      : Optimizer(setting, /*defaultRate=*/1e-3F,
                   /*defaultDecay=*/decoupled ? 1e-2F : 0),
         decoupled(decoupled) {
-    VariableOp counter = variables.getCounter(control::updateCount);
-    Tensor updates = b.read(counter) + 1.0;
-    commit(counter, updates);
-    Tensor t = cast(updates, b.getF32Type());
+    Tensor t = updates + 1.0;
     stepSize = rate / (1.0 - pow(beta1, t));
     correction = 1.0 / sqrt(1.0 - pow(beta2, t));
     shrink = 1.0 - rate * decay;
@@ -69,7 +96,7 @@ public:
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = decoupled ? gradient : gradient + decay * old;
+    Tensor g = decoupled ? gradient : penalize(gradient, old);
     Tensor mean = advance(weight, "exp_avg",
                           [&](Tensor m) { return m + (g - m) * (1 - beta1); });
     Tensor square = advance(weight, "exp_avg_sq", [&](Tensor v) {
@@ -77,7 +104,7 @@ private:
       return kept + g * g * (1 - beta2);
     });
     Tensor change = stepSize * (mean / (sqrt(square) * correction + epsilon));
-    return (decoupled ? old * shrink : old) - change;
+    return (decoupled && decays(old) ? old * shrink : old) - change;
   }
 
   static constexpr double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
@@ -87,13 +114,12 @@ private:
 
 class Adagrad : public Optimizer {
 public:
-  Adagrad(VariableTable &variables, Tensor apply)
-      : Optimizer(variables, apply, /*defaultRate=*/1e-2F, /*defaultDecay=*/0) {
-  }
+  explicit Adagrad(const Setting &setting)
+      : Optimizer(setting, /*defaultRate=*/1e-2F, /*defaultDecay=*/0) {}
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = gradient + decay * old;
+    Tensor g = penalize(gradient, old);
     Tensor squares =
         advance(weight, "sum", [&](Tensor s) { return s + g * g; });
     return old - rate * (g / (sqrt(squares) + epsilon));
@@ -104,13 +130,13 @@ private:
 
 } // namespace
 
-std::unique_ptr<Optimizer>
-Optimizer::create(StringRef name, VariableTable &variables, Tensor apply) {
+std::unique_ptr<Optimizer> Optimizer::create(StringRef name,
+                                             const Setting &setting) {
   if (name == "sgd")
-    return std::make_unique<SGD>(variables, apply);
+    return std::make_unique<SGD>(setting);
   if (name == "adam" || name == "adamw")
-    return std::make_unique<Adam>(variables, apply, name == "adamw");
+    return std::make_unique<Adam>(setting, name == "adamw");
   if (name == "adagrad")
-    return std::make_unique<Adagrad>(variables, apply);
+    return std::make_unique<Adagrad>(setting);
   return nullptr;
 }

@@ -13,10 +13,17 @@ namespace demi {
 /// An update rule with PyTorch's formula and defaults, within one function.
 class Optimizer {
 public:
-  /// Null if no rule has that name. An update takes effect only where the
-  /// scalar `apply` is true.
-  static std::unique_ptr<Optimizer>
-  create(llvm::StringRef name, ir::VariableTable &variables, ir::Tensor apply);
+  struct Setting {
+    ir::VariableTable &variables;
+    /// An update takes effect only where this scalar is true.
+    ir::Tensor apply;
+    /// Whether weights of rank 0 and 1 decay.
+    bool decaysVectors = true;
+  };
+
+  /// Null if no rule has that name.
+  static std::unique_ptr<Optimizer> create(llvm::StringRef name,
+                                           const Setting &setting);
   virtual ~Optimizer() = default;
 
   /// Writes `weight` and its moments. `gradient` is unscaled.
@@ -25,11 +32,11 @@ public:
   /// multiplying by zero would keep a NaN.
   void commit(ir::VariableOp variable, ir::Tensor value);
 
+  /// This update's, on the schedule.
   ir::Tensor getRate() const { return rate; }
 
 protected:
-  Optimizer(ir::VariableTable &variables, ir::Tensor apply, float defaultRate,
-            float defaultDecay);
+  Optimizer(const Setting &setting, float defaultRate, float defaultDecay);
 
   /// The new value of `weight`, which was `old`.
   virtual ir::Tensor step(ir::VariableOp weight, ir::Tensor old,
@@ -37,10 +44,19 @@ protected:
   /// Commits and returns `next` of a moment of `weight`.
   ir::Tensor advance(ir::VariableOp weight, llvm::StringRef moment,
                      llvm::function_ref<ir::Tensor(ir::Tensor)> next);
+  bool decays(ir::Tensor weight) const {
+    return decaysVectors || weight.rank() > 1;
+  }
+  /// `gradient` with that of the decay's penalty on `weight`.
+  ir::Tensor penalize(ir::Tensor gradient, ir::Tensor weight) const {
+    return decays(weight) ? gradient + decay * weight : gradient;
+  }
 
   ir::VariableTable &variables;
   ir::TensorBuilder &b;
-  ir::Tensor apply, rate, decay;
+  bool decaysVectors;
+  /// `updates` counts those before this one, in FP32.
+  ir::Tensor apply, updates, rate, decay;
 };
 
 } // namespace demi

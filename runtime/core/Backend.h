@@ -42,6 +42,9 @@ public:
                       Executable &executable) {
     executable.run();
   }
+  virtual void trace(int slot, const format::EntryT &entry,
+                     Executable &executable,
+                     const Runtime::Observer &observe) = 0;
   virtual void wait(int slot) {}
   /// An `F32` scalar output or an index check, after `wait`.
   virtual float scalar(int slot, const format::BufferT &buffer) {

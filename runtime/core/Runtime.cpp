@@ -59,7 +59,7 @@ static std::unique_ptr<Backend> createBackend(const Program &program,
 
 struct Runtime::Impl {
   [[noreturn]] void fail(const std::string &problem) const {
-    throw Error(escaped(name) + ": " + problem);
+    throw Error(escaped(options.name) + ": " + problem);
   }
 
   /// Calls into the back end, whose errors lack the program's name.
@@ -98,8 +98,8 @@ struct Runtime::Impl {
   void checkIndices(const EntryT &entry, const Read &read) const {
     for (const auto &check : entry.index_checks)
       if (float flag = read(*check->buffer); flag != 0)
-        throw IndexError(name, check->node, static_cast<int64_t>(flag) - 1,
-                         check->extent);
+        throw IndexError(options.name, check->node,
+                         static_cast<int64_t>(flag) - 1, check->extent);
   }
 
   int slotOf(int64_t ticket) const { return ticket % backend->queueDepth(); }
@@ -126,7 +126,7 @@ struct Runtime::Impl {
     return *found->second->buffer;
   }
 
-  std::string name;
+  RuntimeOptions options;
   DescriptionT description;
   std::map<std::pair<Role, std::string_view>, const VariableT *> variables;
   std::unique_ptr<Backend> backend;
@@ -137,7 +137,7 @@ struct Runtime::Impl {
 
 Runtime::Runtime(Program program, const RuntimeOptions &options)
     : impl(std::make_unique<Impl>()) {
-  impl->name = options.name;
+  impl->options = options;
   validate(program, options.name);
   impl->backend = impl->named([&] { return createBackend(program, options); });
 
@@ -161,6 +161,8 @@ Runtime &Runtime::operator=(Runtime &&) noexcept = default;
 Runtime::~Runtime() = default;
 
 const DescriptionT &Runtime::description() const { return impl->description; }
+
+const RuntimeOptions &Runtime::options() const { return impl->options; }
 
 int Runtime::threads() const { return impl->backend->threads(); }
 
@@ -256,6 +258,13 @@ Ticket Runtime::submit(const EntryT &entry) {
   Executable &executable = impl->executable(entry);
   int slot = impl->slotOf(impl->submitted);
   impl->named([&] { impl->backend->submit(slot, entry, executable); });
+  return {&entry, impl->submitted++};
+}
+
+Ticket Runtime::trace(const EntryT &entry, const Observer &observe) {
+  Executable &executable = impl->executable(entry);
+  int slot = impl->slotOf(impl->submitted);
+  impl->named([&] { impl->backend->trace(slot, entry, executable, observe); });
   return {&entry, impl->submitted++};
 }
 

@@ -63,6 +63,12 @@ public:
     }
   }
 
+  void runLaunch(size_t index) {
+    TeamScope team(threads);
+    FlushDenormalsScope flushDenormals;
+    launches[index].op->run(launches[index].buffers.data(), workspace.data());
+  }
+
 private:
   std::vector<BoundLaunch> launches;
   /// The back end's, which moves when a later entry needs more of it.
@@ -86,6 +92,17 @@ public:
   }
 
   std::unique_ptr<Executable> instantiate(const EntryT &entry) override;
+
+  void trace(int slot, const EntryT &entry, Executable &executable,
+             const Runtime::Observer &observe) override {
+    Runtime::Peek peek = [this](const BufferT &buffer) {
+      return std::span(address(buffer), byteCount(buffer));
+    };
+    for (size_t i = 0; i < entry.launches.size(); ++i) {
+      static_cast<CpuExecutable &>(executable).runLaunch(i);
+      observe(*entry.launches[i], peek);
+    }
+  }
 
 private:
   std::unique_ptr<Operator> createOperator(const LaunchT &launch) const;

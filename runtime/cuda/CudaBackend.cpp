@@ -33,8 +33,9 @@ struct Residents {
 
   std::unique_ptr<Operator> createOperator(const LaunchT &launch, Tuner &tuner);
   void assignWorkspaces(std::vector<BoundLaunch> &launches);
-  Replay &instantiate(const EntryT &entry);
+  std::vector<BoundLaunch> bind(const EntryT &entry);
 
+  bool deterministic;
   size_t candidates;
   Stream stream;
   /// Null unless the program needs them.
@@ -86,6 +87,8 @@ public:
     return residents->pipeline.stagedInput(slot, entry, input);
   }
   void submit(int slot, const EntryT &entry, Executable &executable) override;
+  void trace(int slot, const EntryT &entry, Executable &executable,
+             const Runtime::Observer &observe) override;
   void wait(int slot) override {
     ContextScope scope(context);
     residents->pipeline.wait(slot);
@@ -102,13 +105,16 @@ private:
 };
 
 struct CudaExecutable final : Executable {
-  CudaExecutable(CudaBackend &backend, Replay &replay)
-      : backend(backend), replay(replay) {}
+  CudaExecutable(CudaBackend &backend, Replay &replay,
+                 std::vector<BoundLaunch> launches)
+      : backend(backend), replay(replay), launches(std::move(launches)) {}
 
   void run() override { backend.run(replay); }
 
   CudaBackend &backend;
   Replay &replay;
+  /// For tracing.
+  std::vector<BoundLaunch> launches;
 };
 
 } // namespace
@@ -128,7 +134,7 @@ static std::shared_ptr<Dnn> loadDnnIfNeeded(const Program &program,
       !uses(program, Operation::Attention))
     return nullptr;
 #ifdef DEMI_HAS_CUDNN
-  return loadDnn(device);
+  return loadDnn(device, program.description.deterministic);
 #else
   throw Error("the program has convolutions or fused attention, and this build "
               "of the runtime has no cuDNN\nnote: build it with the headers of "
@@ -138,7 +144,9 @@ static std::shared_ptr<Dnn> loadDnnIfNeeded(const Program &program,
 
 Residents::Residents(const Program &program, const Device &device,
                      bool autotune)
-    : candidates(autotune ? tunedCandidates : 1), stream(createStream()),
+    : deterministic(program.description.deterministic),
+      candidates(autotune && !deterministic ? tunedCandidates : 1),
+      stream(createStream()),
       blas(uses(program, Operation::MatMul) ? loadBlas(device) : nullptr),
       dnn(loadDnnIfNeeded(program, device)), kernels(program),
       arenas(program.description, stream.get()),
@@ -162,8 +170,9 @@ std::unique_ptr<Operator> Residents::createOperator(const LaunchT &launch,
     op = createMatMul(*blas, *matMul, launch,
                       {candidates, productWorkspaceBytes});
 #ifdef DEMI_HAS_CUDNN
-  size_t free = 0, total = 0;
-  if (!op)
+  // A deterministic choice cannot depend on what else is using the GPU.
+  size_t free = SIZE_MAX, total = 0;
+  if (!op && !deterministic)
     driver().memGetInfo(&free, &total);
   // A convolution has no need of a large one, but attention's gradient does.
   if (const ConvolutionT *convolution = operation.AsConvolution())
@@ -208,8 +217,8 @@ void Residents::assignWorkspaces(std::vector<BoundLaunch> &launches) {
   }
 }
 
-Replay &Residents::instantiate(const EntryT &entry) {
-  if (entry.kind == EntryKind::Train)
+std::vector<BoundLaunch> Residents::bind(const EntryT &entry) {
+  if (entry.kind == EntryKind::Train || entry.kind == EntryKind::Accumulate)
     pipeline.reserve();
   std::vector<BoundLaunch> launches;
   {
@@ -225,8 +234,7 @@ Replay &Residents::instantiate(const EntryT &entry) {
     }
   }
   assignWorkspaces(launches);
-  return *replays.emplace_back(
-      createReplay(entry, std::move(launches), stream.get()));
+  return launches;
 }
 
 /// They only copy batches, and a few use up the memory's bandwidth.
@@ -257,7 +265,10 @@ std::optional<DeviceUse> CudaBackend::deviceUse() const {
 
 std::unique_ptr<Executable> CudaBackend::instantiate(const EntryT &entry) {
   ContextScope scope(context);
-  return std::make_unique<CudaExecutable>(*this, residents->instantiate(entry));
+  std::vector<BoundLaunch> launches = residents->bind(entry);
+  Replay &replay = *residents->replays.emplace_back(
+      createReplay(entry, launches, residents->stream.get()));
+  return std::make_unique<CudaExecutable>(*this, replay, std::move(launches));
 }
 
 void CudaBackend::submit(int slot, const EntryT &entry,
@@ -265,6 +276,25 @@ void CudaBackend::submit(int slot, const EntryT &entry,
   ContextScope scope(context);
   residents->pipeline.submit(slot, entry,
                              static_cast<CudaExecutable &>(executable).replay);
+}
+
+void CudaBackend::trace(int slot, const EntryT &entry, Executable &executable,
+                        const Runtime::Observer &observe) {
+  ContextScope scope(context);
+  CUstream stream = residents->stream.get();
+  std::vector<std::byte> copy;
+  Runtime::Peek peek = [&](const BufferT &buffer) {
+    ByteRange range = residents->arenas.rangeOf(buffer);
+    copy.resize(std::max(copy.size(), range.size()));
+    if (range.size() > 0)
+      driver().memcpyDtoHAsync(copy.data(), range.begin, range.size(), stream);
+    driver().streamSynchronize(stream);
+    return std::span(copy).first(range.size());
+  };
+  std::unique_ptr<Replay> replay = createEagerReplay(
+      static_cast<CudaExecutable &>(executable).launches, stream,
+      [&](const LaunchT &launch) { observe(launch, peek); });
+  residents->pipeline.submit(slot, entry, *replay);
 }
 
 int findArchitecture(int device) { return Device(device).architecture; }

@@ -112,19 +112,24 @@ private:
 /// Waits for each launch, so that a fault is laid to the one that caused it.
 class EagerReplay final : public Replay {
 public:
-  EagerReplay(std::vector<BoundLaunch> launches, CUstream stream)
-      : launches(std::move(launches)), stream(stream) {}
+  EagerReplay(std::vector<BoundLaunch> launches, CUstream stream,
+              std::function<void(const LaunchT &)> after)
+      : launches(std::move(launches)), stream(stream), after(std::move(after)) {
+  }
 
   void enqueue() override {
     for (const BoundLaunch &bound : launches) {
       enqueueLaunch(bound, stream);
       blaming(*bound.launch, [&] { driver().streamSynchronize(stream); });
+      if (after)
+        after(*bound.launch);
     }
   }
 
 private:
   std::vector<BoundLaunch> launches;
   CUstream stream;
+  std::function<void(const LaunchT &)> after;
 };
 
 /// A chain with an event after each launch. An event takes as long as a small
@@ -197,6 +202,13 @@ ProfiledReplay::~ProfiledReplay() {
   std::fputs(profile->table().c_str(), stderr);
 }
 
+std::unique_ptr<Replay>
+createEagerReplay(std::vector<BoundLaunch> launches, CUstream stream,
+                  std::function<void(const LaunchT &)> after) {
+  return std::make_unique<EagerReplay>(std::move(launches), stream,
+                                       std::move(after));
+}
+
 std::unique_ptr<Replay> createReplay(const EntryT &entry,
                                      std::vector<BoundLaunch> launches,
                                      CUstream stream) {
@@ -206,7 +218,7 @@ std::unique_ptr<Replay> createReplay(const EntryT &entry,
     throw Error("DEMI_CUDA_GRAPH is " + quoted(form) +
                 "\nnote: set it to 'chain' or 'off', or leave it unset");
   if (form == "off" || launches.empty())
-    return std::make_unique<EagerReplay>(std::move(launches), stream);
+    return createEagerReplay(std::move(launches), stream);
   if (Profile::isRequested())
     return std::make_unique<ProfiledReplay>(entry, launches, stream);
   return std::make_unique<GraphReplay>(

@@ -6,6 +6,8 @@
 #include "runtime/cuda/Dependencies.h"
 #include "runtime/cuda/Operator.h"
 
+#include <functional>
+
 namespace demi::cuda {
 
 /// A launch, its operator and its device addresses.
@@ -30,6 +32,11 @@ public:
 std::unique_ptr<Replay> createReplay(const format::EntryT &entry,
                                      std::vector<BoundLaunch> launches,
                                      CUstream stream);
+
+/// Waits for each launch, and then calls `after`.
+std::unique_ptr<Replay>
+createEagerReplay(std::vector<BoundLaunch> launches, CUstream stream,
+                  std::function<void(const format::LaunchT &)> after = {});
 
 } // namespace demi::cuda
 

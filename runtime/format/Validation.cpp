@@ -328,6 +328,10 @@ void Validator::checkLaunch(const LaunchT &launch) const {
     for (const auto &buffer : *buffers)
       checkBuffer(buffer);
 
+  require(launch.origins.empty() ||
+              launch.origins.size() == launch.outputs.size(),
+          "has origins that do not match its outputs");
+
   const OperationUnion &operation = launch.operation;
   require(operation.value != nullptr, "has an unknown operation");
   if (const KernelT *op = operation.AsKernel())

@@ -11,8 +11,10 @@ namespace demi {
 BatchPlan::BatchPlan(int64_t samples, int64_t batchSize,
                      const BatchOptions &options)
     : samples(samples), batchSize(batchSize),
-      stepsPerEpoch(samples / batchSize +
-                    (!options.dropLast && samples % batchSize != 0)) {
+      stepSize(batchSize *
+               std::min(options.accumulate, samples / batchSize + 1)),
+      epochSize(options.dropLast ? samples - samples % batchSize : samples),
+      stepsPerEpoch(epochSize / stepSize + (epochSize % stepSize != 0)) {
   if (options.steps)
     steps = *options.steps;
   else if (__builtin_mul_overflow(options.epochs, stepsPerEpoch, &steps))
@@ -20,13 +22,16 @@ BatchPlan::BatchPlan(int64_t samples, int64_t batchSize,
 }
 
 std::vector<int64_t> BatchPlan::sizes() const {
-  int64_t fullBatches = samples / batchSize;
   std::vector<int64_t> result;
-  if (fullBatches > 0)
+  if (samples >= batchSize)
     result.push_back(batchSize);
-  if (std::min(steps, stepsPerEpoch) > fullBatches)
+  if (steps >= stepsPerEpoch && epochSize % batchSize != 0)
     result.push_back(samples % batchSize);
   return result;
+}
+
+int64_t BatchPlan::sizeOf(int64_t step) const {
+  return std::min(stepSize, epochSize - step % stepsPerEpoch * stepSize);
 }
 
 std::string describeLastBatch(int64_t samples, int64_t batchSize) {
@@ -37,7 +42,7 @@ std::string describeLastBatch(int64_t samples, int64_t batchSize) {
 
 Sampler::Sampler(const BatchPlan &plan, std::optional<uint64_t> seed)
     : plan(plan), seed(seed),
-      rows(seed ? plan.samples : std::min(plan.samples, plan.batchSize)) {}
+      rows(seed ? plan.samples : std::min(plan.samples, plan.stepSize)) {}
 
 /// The standard fixes the generator's output, but not that of `std::shuffle`.
 static void permute(std::vector<int64_t> &rows, uint64_t seed, int64_t epoch) {
@@ -49,8 +54,8 @@ static void permute(std::vector<int64_t> &rows, uint64_t seed, int64_t epoch) {
 
 std::span<const int64_t> Sampler::rowsOf(int64_t step) {
   int64_t epoch = step / plan.stepsPerEpoch;
-  int64_t first = step % plan.stepsPerEpoch * plan.batchSize;
-  int64_t count = std::min(plan.batchSize, plan.samples - first);
+  int64_t first = step % plan.stepsPerEpoch * plan.stepSize;
+  int64_t count = plan.sizeOf(step);
   if (!seed) {
     std::iota(rows.begin(), rows.end(), first);
     return std::span(rows).first(count);

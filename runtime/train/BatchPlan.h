@@ -28,15 +28,19 @@ struct BatchPlan {
 
   /// The sizes that the run meets: the full one first, then the short one.
   std::vector<int64_t> sizes() const;
+  /// The samples of a step, which counts from 0.
+  int64_t sizeOf(int64_t step) const;
 
   int64_t samples, batchSize;
+  /// The samples that a full step takes, and that an epoch does.
+  int64_t stepSize, epochSize;
   int64_t stepsPerEpoch, steps;
 };
 
 /// As in "27 samples in batches of 16 leave a last batch of 11".
 std::string describeLastBatch(int64_t samples, int64_t batchSize);
 
-/// The rows of each step's batch. They depend on the seed and the step alone,
+/// The rows of each step. They depend on the seed and the step alone,
 /// and are the same on every platform.
 class Sampler {
 public:
@@ -49,7 +53,7 @@ public:
 private:
   BatchPlan plan;
   std::optional<uint64_t> seed;
-  /// A whole epoch when shuffling, and otherwise one batch.
+  /// A whole epoch when shuffling, and otherwise one step.
   std::vector<int64_t> rows;
   int64_t shuffledEpoch = -1;
 };

@@ -2,9 +2,18 @@ find_package(Threads REQUIRED)
 
 add_library(DemiTrain STATIC
   BatchPlan.cpp
+  CheckpointFolder.cpp
+  Checkpointer.cpp
+  Contents.cpp
+  Diagnosis.cpp
   Evaluator.cpp
+  Recompiler.cpp
+  Reference.cpp
   Samples.cpp
+  ScaleFit.cpp
   StepLog.cpp
+  StepRunner.cpp
+  Trace.cpp
   Trainer.cpp
   Weights.cpp)
 target_link_libraries(DemiTrain

@@ -2,7 +2,7 @@
 
 #include "runtime/train/Evaluator.h"
 
-#include "runtime/train/Trainer.h"
+#include "runtime/train/StepRunner.h"
 
 #include <algorithm>
 
@@ -17,21 +17,25 @@ Evaluator::Evaluator(Runtime &runtime, const std::string &name, DataFile &data,
       samples(data,
               inputNames(
                   *requireEntries(runtime, name, EntryKind::Evaluate).front())),
-      entries(samples.selectFrom(runtime.entries(EntryKind::Evaluate))),
-      fullEntry(findBatchSize(entries, batchSize)) {
-  if (!fullEntry)
-    fullEntry = entries.front();
-  samples.checkValuesFor(*fullEntry);
+      batchSize(batchSize) {
+  samples.checkValuesFor(*findEntries().front());
+}
+
+std::vector<const EntryT *> Evaluator::findEntries() const {
+  return samples.selectFrom(runtime.entries(EntryKind::Evaluate));
 }
 
 void Evaluator::accumulate(const EntryT &entry, double weight,
                            Evaluation &total) {
   Ticket call = runtime.submit(entry);
   runtime.wait(call);
-  // The graph's own loss may be one number, whatever the size of the batch.
-  double count = weight * (runtime.description().loss.starts_with("output:")
-                               ? batchSizeOf(entry)
-                               : runtime.scalarOutput(call, "count"));
+  // Programs from before fingerprints count the graph's own loss as one term,
+  // whatever the size of the batch.
+  const format::DescriptionT &program = runtime.description();
+  bool isUncounted =
+      program.loss.starts_with("output:") && program.fingerprint.empty();
+  double count = weight * (isUncounted ? batchSizeOf(entry)
+                                       : runtime.scalarOutput(call, "count"));
   total.count += count;
   total.lossSum += count * runtime.scalarOutput(call, "loss");
   if (std::ranges::any_of(entry.outputs, [](const auto &port) {
@@ -42,6 +46,10 @@ void Evaluator::accumulate(const EntryT &entry, double weight,
 }
 
 Evaluation Evaluator::evaluate() {
+  std::vector<const EntryT *> entries = findEntries();
+  const EntryT *fullEntry = findBatchSize(entries, batchSize);
+  if (!fullEntry)
+    fullEntry = entries.front();
   Evaluation total;
   size_t size = batchSizeOf(*fullEntry);
   std::vector<int64_t> rows;

@@ -29,14 +29,15 @@ public:
   Evaluation evaluate();
 
 private:
+  /// Each time anew, because training may replace the program.
+  std::vector<const format::EntryT *> findEntries() const;
   /// Adds `weight` times the sums of the batch that has been staged.
   void accumulate(const format::EntryT &entry, double weight,
                   Evaluation &total);
 
   Runtime &runtime;
   Samples samples;
-  std::vector<const format::EntryT *> entries;
-  const format::EntryT *fullEntry;
+  int64_t batchSize;
 };
 
 } // namespace demi

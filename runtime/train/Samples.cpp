@@ -4,6 +4,7 @@
 
 #include "runtime/data/Conversion.h"
 #include "runtime/format/Text.h"
+#include "runtime/train/Contents.h"
 
 #include <algorithm>
 #include <future>
@@ -110,10 +111,17 @@ void Samples::checkValuesFor(const EntryT &entry) const {
     checkValues(*columns[i], *entry.inputs[i]);
 }
 
+static bool isSound(std::span<const std::byte> elements,
+                    const format::PortT &port) {
+  format::ElementType type = port.buffer->type;
+  return allFinite(elements, type) ||
+         (port.is_mask && !Contents::of(elements, type).isBroken());
+}
+
 /// Copies the rows, and returns the first that holds inf or NaN.
 static std::optional<int64_t> copyFinite(const Array &array,
                                          std::span<const int64_t> rows,
-                                         format::ElementType type,
+                                         const format::PortT &port,
                                          std::span<std::byte> destination) {
   // Each piece is checked while it is still in the cache.
   constexpr size_t pieceBytes = 1 << 16;
@@ -122,11 +130,12 @@ static std::optional<int64_t> copyFinite(const Array &array,
   for (size_t first = 0; first < rows.size(); first += pieceRows) {
     size_t count = std::min(pieceRows, rows.size() - first);
     std::span piece = destination.subspan(first * rowBytes, count * rowBytes);
-    copyRows(array, rows.subspan(first, count), type, piece.data());
-    if (allFinite(piece, type))
+    copyRows(array, rows.subspan(first, count), port.buffer->type,
+             piece.data());
+    if (isSound(piece, port))
       continue;
     for (size_t i = 0; i < count; ++i)
-      if (!allFinite(piece.subspan(i * rowBytes, rowBytes), type))
+      if (!isSound(piece.subspan(i * rowBytes, rowBytes), port))
         return rows[first + i];
   }
   return std::nullopt;
@@ -135,20 +144,20 @@ static std::optional<int64_t> copyFinite(const Array &array,
 /// As above, on as many of the threads as the batch is worth starting.
 static std::optional<int64_t> copyFinite(const Array &array,
                                          std::span<const int64_t> rows,
-                                         format::ElementType type,
+                                         const format::PortT &port,
                                          std::span<std::byte> destination,
                                          size_t threads) {
   constexpr size_t leastSharedBytes = 4 << 20;
   if (threads < 2 || rows.size() < 2 || destination.size() < leastSharedBytes)
-    return copyFinite(array, rows, type, destination);
+    return copyFinite(array, rows, port, destination);
   size_t split = std::max<size_t>(rows.size() * (threads / 2) / threads, 1);
   size_t splitBytes = destination.size() / rows.size() * split;
-  std::future<std::optional<int64_t>> rest = std::async([=, &array] {
-    return copyFinite(array, rows.subspan(split), type,
+  std::future<std::optional<int64_t>> rest = std::async([=, &array, &port] {
+    return copyFinite(array, rows.subspan(split), port,
                       destination.subspan(splitBytes), threads - threads / 2);
   });
   std::optional<int64_t> first =
-      copyFinite(array, rows.first(split), type, destination.first(splitBytes),
+      copyFinite(array, rows.first(split), port, destination.first(splitBytes),
                  threads / 2);
   std::optional<int64_t> second = rest.get();
   return first ? first : second;
@@ -166,7 +175,7 @@ std::optional<NonFinite> Samples::fill(Runtime &runtime, const EntryT &entry,
     std::span destination = runtime.stagedInput(entry, i).first(
         taken.size() * array.rowElements() * elementBytes(type));
     if (std::optional row =
-            copyFinite(array, taken, type, destination, threads))
+            copyFinite(array, taken, *entry.inputs[i], destination, threads))
       return NonFinite{&array, *row};
   }
   return std::nullopt;

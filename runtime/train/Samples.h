@@ -35,7 +35,8 @@ public:
   /// Checks every value against the inputs of a selected entry.
   void checkValuesFor(const format::EntryT &entry) const;
 
-  /// Stages the inputs of a selected entry, unless a row holds inf or NaN.
+  /// Stages the inputs of a selected entry, unless a row holds inf or NaN. A
+  /// mask may hold -inf.
   std::optional<NonFinite> fill(Runtime &runtime, const format::EntryT &entry,
                                 std::span<const int64_t> rows) const;
 

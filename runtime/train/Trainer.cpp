@@ -3,75 +3,41 @@
 #include "runtime/train/Trainer.h"
 
 #include "runtime/format/Text.h"
+#include "runtime/train/Diagnosis.h"
+#include "runtime/train/ScaleFit.h"
+#include "runtime/train/Weights.h"
 
 #include <bit>
-#include <cmath>
 
 namespace demi {
 
-using format::EntryKind;
-using format::EntryT;
+using Overflow = StepResult::Overflow;
 
-std::vector<const EntryT *> requireEntries(const Runtime &runtime,
-                                           const std::string &name,
-                                           EntryKind kind) {
-  std::vector<const EntryT *> entries = runtime.entries(kind);
-  if (!entries.empty())
-    return entries;
-  if (runtime.description().loss == "none")
-    throw Error(escaped(name) +
-                ": the program is forward-only: it was compiled with --loss "
-                "none\nnote: compile it again with a loss to train it");
-  throw Error(escaped(name) + ": the program has no " +
-              format::EnumNameEntryKind(kind) +
-              " entry\nnote: compile it again with 'demi compile'");
-}
+/// The first steps, which try to measure a scale until one of them can.
+static constexpr int64_t measuringSteps = 8;
+/// How many steps in a row may fail before a run gives up. The weights stay as
+/// they are meanwhile, so only another batch could end the series.
+static constexpr int64_t modelPatience = 20, otherPatience = 100;
+/// How often one step may be widened.
+static constexpr int mostWidenings = 24;
 
 void seedDropout(Runtime &runtime, uint64_t seed) {
   if (runtime.hasControl(control::randomCounter))
     runtime.setCounter(control::randomCounter, std::rotl(seed, 32));
 }
 
-static BatchPlan planBatches(const Samples &samples, const std::string &name,
-                             const std::vector<const EntryT *> &entries,
-                             const BatchOptions &options) {
-  int64_t size = options.batchSize.value_or(batchSizeOf(*entries.front()));
-  if (options.dropLast)
-    samples.requireFullBatch(size);
-  BatchPlan plan(samples.count(), size, options);
-
-  std::string compiled;
-  for (const EntryT *entry : entries)
-    compiled +=
-        (compiled.empty() ? "" : ", ") + std::to_string(batchSizeOf(*entry));
-  for (int64_t needed : plan.sizes()) {
-    if (findBatchSize(entries, needed))
-      continue;
-    std::string full = std::to_string(size), last = std::to_string(needed);
-    if (!findBatchSize(entries, size))
-      throw Error(escaped(name) + ": the program has no variant for " +
-                  "--batch-size " + full + "; it has " + compiled +
-                  "\nnote: compile it with --dim batch=" + full);
-    throw Error(escaped(name) + ": " +
-                describeLastBatch(samples.count(), size) +
-                ", for which the program has no variant\n" +
-                "note: compile it with --dim batch=" + full + "," + last +
-                ", or leave that batch out with --drop-last");
-  }
-  return plan;
-}
-
 static void setControls(Runtime &runtime, const std::string &name,
-                        const TrainOptions &options) {
+                        const TrainOptions &options, int64_t steps) {
   // A program that lacks a control behaves as if it had the neutral value.
+  std::string reason =
+      ", whose optimizer is " + escaped(runtime.description().optimizer);
   auto set = [&](std::string_view control, const std::string &flag,
                  std::optional<float> value, float neutral) {
     if (value && runtime.hasControl(control))
       runtime.setControl(control, *value);
     else if (value && *value != neutral)
       throw Error(escaped(name) + ": " + flag +
-                  " does not apply to this program, whose optimizer is " +
-                  escaped(runtime.description().optimizer));
+                  " does not apply to this program" + reason);
   };
   set(control::learningRate, "--lr", options.learningRate, 0);
   set(control::momentum, "--momentum", options.momentum, 0);
@@ -79,92 +45,235 @@ static void setControls(Runtime &runtime, const std::string &name,
   set(control::lossScale, "--loss-scale", options.lossScale, 1);
   if (options.lossScale)
     set(control::dynamicLossScale, "--loss-scale", 0, 0);
+
+  if (runtime.hasControl(control::watch))
+    runtime.setControl(control::watch, 1);
+  else
+    reason = ", which an earlier demi compiled\nnote: compile it again";
+  set(control::clipNorm, "--clip-norm", options.clipNorm, 0);
+  set(control::warmupUpdates, "--warmup", options.warmup, 0);
+  set(control::schedule, "--schedule", static_cast<int>(options.schedule), 0);
+  if (runtime.hasControl(control::totalUpdates))
+    runtime.setControl(control::totalUpdates, steps);
   seedDropout(runtime, options.seed);
+}
+
+static bool steersScale(Runtime &runtime) {
+  return controlOr(runtime, control::dynamicLossScale, 0) != 0;
 }
 
 Trainer::Trainer(Runtime &runtime, const std::string &name, DataFile &data,
                  const TrainOptions &options, Recompiler *compiler)
-    : runtime(runtime),
-      samples(
-          data,
-          inputNames(*requireEntries(runtime, name, EntryKind::Train).front())),
-      entries(samples.selectFrom(runtime.entries(EntryKind::Train))),
-      batches(planBatches(samples, name, entries, options.batches)),
-      sampler(batches, options.batches.shuffle ? std::optional(options.seed)
-                                               : std::nullopt) {
-  samples.checkValuesFor(*entries.front());
-  setControls(runtime, name, options);
-  for (int64_t size : batches.sizes())
-    runtime.warmUp(*findBatchSize(entries, size));
+    : runtime(runtime), name(name), compiler(compiler),
+      runner(runtime, name, data, options.batches, options.seed),
+      reference(runtime, runner, compiler) {
+  setControls(runtime, name, options, plan().steps);
+  isSteered = steersScale(runtime);
+  lacksScale = isSteered && runner.canRehearse();
+  runner.load();
 }
 
-static float controlOr(Runtime &runtime, std::string_view name, float absent) {
-  return runtime.hasControl(name) ? runtime.control(name) : absent;
+void Trainer::resume(const Progress &from) {
+  stepsTaken = from.steps;
+  if (compiler && !from.widened.empty() &&
+      runtime.description().precision != "fp32")
+    widen(from.widened);
+  else
+    widened = from.widened;
 }
 
-StepResult::Overflow Trainer::causeOfOverflow(const StepResult &result) {
-  bool isScaled = result.lossScale > 1 ||
-                  controlOr(runtime, control::dynamicLossScale, 0) != 0;
-  if (std::isfinite(result.loss) && isScaled)
-    return StepResult::Overflow::LossScale;
-  // BF16 has the range of FP32.
-  return runtime.description().precision == "fp16"
-             ? StepResult::Overflow::Precision
-             : StepResult::Overflow::Model;
+void Trainer::widen(const std::vector<std::string> &nodes) {
+  std::vector<std::string> all = widened;
+  all.insert(all.end(), nodes.begin(), nodes.end());
+  reference.release();
+  // The running program stays whole until its successor is.
+  Runtime successor(compiler->widen(all), runtime.options());
+  copyVariables(runtime, successor, [](format::Role role) {
+    return isWeight(role) || role == format::Role::Moment ||
+           role == format::Role::Control;
+  });
+  runtime = std::move(successor);
+  widened = std::move(all);
+  runner.load();
 }
 
-Trainer::Started Trainer::start(int64_t step) {
-  std::span<const int64_t> rows = sampler.rowsOf(step);
-  const EntryT &entry = *findBatchSize(entries, rows.size());
-  // The step does not run on a bad batch: a ReLU could swallow the value, and
-  // the loss scale is not to blame for it.
-  std::optional<NonFinite> badData = samples.fill(runtime, entry, rows);
-  return {std::ssize(rows), badData,
-          badData ? Ticket() : runtime.submit(entry)};
+void Trainer::chooseScale() {
+  // Only the program's state decides, so a resumed run does as the first would.
+  lacksScale = stepsTaken < measuringSteps &&
+               runtime.control(control::gradientPeak) == 0;
+  std::optional<ScaleFit> fit;
+  if (lacksScale)
+    fit = ScaleFit::measure(runner, stepsTaken,
+                            runtime.control(control::lossScale));
+  if (fit) {
+    fit->explainZeros(reference, stepsTaken);
+    if (std::string warning = fit->describeUnderflow(); !warning.empty())
+      warnings.push_back(warning);
+    double scale = fit->bestScale();
+    runtime.setControl(control::lossScale, roundScale(scale));
+    runtime.setControl(control::gradientPeak, fit->gradientNorm());
+    runtime.setControl(control::scaledPeak, fit->gradientNorm() * scale);
+    lacksScale = false;
+  }
+  runtime.releaseViews();
+}
+
+void Trainer::lowerScale(float failedScale) {
+  std::optional<ScaleFit> fit =
+      ScaleFit::measure(runner, stepsTaken, roundScale(failedScale / 2));
+  float scale = roundScale(
+      std::min<double>(failedScale / 2, fit ? fit->bestScale() : failedScale));
+  runtime.setControl(control::lossScale, scale);
+  runtime.setControl(control::gradientPeak,
+                     runtime.control(control::scaledPeak) / scale);
+  runtime.setControl(control::cleanSteps, -1);
+}
+
+StepResult Trainer::attempt(int64_t runAheadTo, bool &hasHalted) {
+  if (lacksScale)
+    chooseScale();
+  StepRunner::Started current = next ? *next : runner.start(stepsTaken);
+  next.reset();
+  runner.complete(current);
+  if (runtime.queueDepth() > 1 && !current.badData && !lacksScale &&
+      stepsTaken + 1 < std::min(runAheadTo, plan().steps))
+    next = runner.start(stepsTaken + 1);
+  StepResult result = runner.await(current);
+  if ((hasHalted = runner.hasHalted(current))) {
+    next.reset();
+    runner.rewind(current);
+  }
+  return result;
+}
+
+static std::string describeFault(const StepResult &result) {
+  return "step " + std::to_string(result.step) +
+         (result.node.empty() ? "" : ", at node " + quoted(result.node));
+}
+
+std::vector<std::string> Trainer::chooseWidening(const Diagnosis &diagnosis) {
+  auto withoutWidened = [&](std::vector<std::string> nodes) {
+    std::erase_if(nodes, [&](const std::string &node) {
+      return std::ranges::count(widened, node) > 0;
+    });
+    return nodes;
+  };
+  for (const auto *nodes : {&diagnosis.large, &diagnosis.surroundings})
+    if (auto half = withoutWidened(compiler->selectHalf(*nodes)); !half.empty())
+      return half;
+  // A node that counts as FP32 may still have a half op in it.
+  return withoutWidened(diagnosis.surroundings);
+}
+
+bool Trainer::repair(StepResult &result, bool mayWiden) {
+  Diagnosis diagnosis = diagnose(result, runtime, runner, reference);
+  result.overflow = diagnosis.cause;
+  result.node = diagnosis.node;
+  if (diagnosis.cause == Overflow::LossScale && isSteered)
+    lowerScale(result.lossScale);
+  if (diagnosis.cause != Overflow::Precision) {
+    runner.skip(stepsTaken);
+    return false;
+  }
+
+  std::vector<std::string> nodes = diagnosis.surroundings;
+  std::string hindrance =
+      "that takes a compiler: 'demi train' widens what it must by itself, "
+      "given the model, or the program and --source MODEL.onnx";
+  if (compiler) {
+    try {
+      hindrance = "widening the nodes around it has not helped";
+      nodes = chooseWidening(diagnosis);
+      if (mayWiden && !nodes.empty()) {
+        widen(nodes);
+        result.widened = nodes;
+        return true;
+      }
+    } catch (const Error &error) {
+      hindrance = std::string("widening it failed: ") + error.what();
+    }
+  }
+  needsCompiler = true;
+  nodes.insert(nodes.begin(), widened.begin(), widened.end());
+  stoppedBy = escaped(name) + ": a value is beyond the precision of " +
+              runtime.description().precision + " in " + describeFault(result) +
+              "\nnote: it must be kept in fp32, and " + hindrance +
+              "\nnote: or recompile with 'demi compile --precision " +
+              (runtime.description().precision == "fp16" ? "bf16" : "fp32") +
+              "', or with --policy and a file that holds these lines:\n" +
+              formatWideningPolicy(nodes);
+  stoppedBy.pop_back();
+  return false;
+}
+
+void Trainer::watchForStall(const StepResult &result) {
+  if (!result.skipped) {
+    // A batch with no counted label shows nothing.
+    stalledSteps = result.count > 0 ? 0 : stalledSteps;
+    return;
+  }
+  int64_t patience = result.overflow == Overflow::Model ? modelPatience
+                     : result.overflow == Overflow::Data
+                         ? std::max(otherPatience, plan().stepsPerEpoch)
+                         : otherPatience;
+  if (++stalledSteps < patience || !stoppedBy.empty())
+    return;
+  stoppedBy = escaped(name) +
+              ": training cannot go on: " + std::to_string(stalledSteps) +
+              " steps in a row were skipped. " + "In " + describeFault(result) +
+              ", ";
+  switch (result.overflow) {
+  case Overflow::Data:
+    stoppedBy += "row " + std::to_string(result.badData->row) + " of array " +
+                 quoted(result.badData->array->origin.name) +
+                 " holds inf or NaN";
+    break;
+  case Overflow::LossScale:
+    stoppedBy += "the scaled gradients overflow\nnote: lower --loss-scale, or "
+                 "leave it at auto";
+    break;
+  case Overflow::Precision:
+    stoppedBy += "a value seems to overflow fp16\nnote: compile the program "
+                 "again, to learn which";
+    break;
+  default:
+    stoppedBy += "the model itself makes inf or NaN, in fp32 too\nnote: check "
+                 "that node's operands; if the run has diverged, a lower --lr "
+                 "or --clip-norm may help";
+  }
 }
 
 StepResult Trainer::step(int64_t runAheadTo) {
-  Started current = next ? *next : start(stepsTaken);
-  next.reset();
-  StepResult result;
-  result.step = ++stepsTaken;
-  result.samples = current.samples;
-
-  // This reads the controls, so the next step must not have started.
-  if ((result.badData = current.badData)) {
-    result.loss = result.gradientNorm = NAN;
-    result.learningRate = controlOr(runtime, control::learningRate, 0);
-    result.lossScale = controlOr(runtime, control::lossScale, 1);
-    result.skipped = true;
-    result.overflow = StepResult::Overflow::Data;
-    return result;
+  StepResult result, repaired;
+  for (int widenings = 0;; ++widenings) {
+    bool hasHalted = false;
+    result = attempt(runAheadTo, hasHalted);
+    // A batch with no counted label makes no update either, but is finite.
+    if (!hasHalted && !result.badData && !result.isFinite())
+      result.overflow = inferCause(result, runtime, isSteered);
+    if (!hasHalted || !repair(result, widenings < mostWidenings))
+      break;
+    if (widenings == 0)
+      repaired.node = result.node;
+    std::ranges::move(result.widened, std::back_inserter(repaired.widened));
   }
-
-  if (runtime.queueDepth() > 1 &&
-      stepsTaken < std::min(runAheadTo, batches.steps))
-    next = start(stepsTaken);
-  try {
-    runtime.wait(current.call);
-  } catch (const IndexError &error) {
-    std::span<const int64_t> rows = sampler.rowsOf(result.step - 1);
-    std::string note = "\nnote: this was step " + std::to_string(result.step);
-    if (error.row >= 0 && error.row < result.samples)
-      note += ", where row " + std::to_string(error.row) +
-              " of the batch is row " + std::to_string(rows[error.row]) +
-              " of the data";
-    throw Error(error.what() + note);
+  if (!result.skipped && !repaired.widened.empty()) {
+    result.overflow = Overflow::Precision;
+    result.node = std::move(repaired.node);
+    result.widened = std::move(repaired.widened);
   }
-  result.loss = runtime.scalarOutput(current.call, "loss");
-  result.count = runtime.scalarOutput(current.call, "count");
-  result.gradientNorm = runtime.scalarOutput(current.call, "grad_norm");
-  result.learningRate = runtime.scalarOutput(current.call, "lr");
-  result.lossScale = runtime.scalarOutput(current.call, "loss_scale");
-  result.skipped = runtime.scalarOutput(current.call, "skipped") != 0;
-  // A batch with no counted label makes no update either, but is finite.
-  if (result.skipped &&
-      !(std::isfinite(result.loss) && std::isfinite(result.gradientNorm)))
-    result.overflow = causeOfOverflow(result);
+  ++stepsTaken;
+  watchForStall(result);
   return result;
+}
+
+std::vector<LayerRange> Trainer::measureRanges() {
+  if (!runner.canRehearse())
+    return {};
+  Trace trace(Trace::Depth::Everything);
+  runner.rehearse(std::max<int64_t>(stepsTaken - 1, 0),
+                  runtime.control(control::lossScale), &trace);
+  return trace.layers();
 }
 
 } // namespace demi

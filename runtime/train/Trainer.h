@@ -4,9 +4,9 @@
 #define DEMI_RUNTIME_TRAIN_TRAINER_H
 
 #include "runtime/format/RunRecord.h"
-#include "runtime/train/BatchPlan.h"
-#include "runtime/train/Recompiler.h"
-#include "runtime/train/Samples.h"
+#include "runtime/train/Diagnosis.h"
+
+#include <utility>
 
 namespace demi {
 
@@ -31,26 +31,6 @@ struct Progress {
   std::vector<std::string> widened;
 };
 
-struct StepResult {
-  /// Why a step was not finite.
-  enum class Overflow { None, LossScale, Precision, Model, Data };
-
-  /// From 1.
-  int64_t step = 0;
-  int64_t samples = 0;
-  float loss = 0, learningRate = 0, lossScale = 1, gradientNorm = 0;
-  /// The terms that `loss` is the mean of.
-  float count = 0;
-  bool skipped = false;
-  Overflow overflow = Overflow::None;
-  /// Set with `Overflow::Data`.
-  std::optional<NonFinite> badData;
-  /// With `Precision` or `Model`, the node at fault, if it is known.
-  std::string node;
-  /// The nodes that this step widened, before it was taken again.
-  std::vector<std::string> widened;
-};
-
 class Trainer {
 public:
   /// Checks all of the data and sets the controls, so that whatever can be
@@ -61,56 +41,59 @@ public:
   Trainer(Runtime &runtime, const std::string &name, DataFile &data,
           const TrainOptions &options, Recompiler *compiler = nullptr);
 
-  const BatchPlan &plan() const { return batches; }
-  bool isDone() const { return stepsTaken >= batches.steps; }
+  const BatchPlan &plan() const { return runner.plan(); }
+  bool isDone() const { return stepsTaken >= plan().steps; }
   /// Takes one step. With a GPU, the next one is started before this one's end
   /// is waited for, if its number is at most `runAheadTo`: the program's state
-  /// is that after this step only if it is not. On the CPU it allocates
-  /// nothing.
+  /// is that after this step only if it is not. On the CPU a clean step
+  /// allocates nothing.
   StepResult step(int64_t runAheadTo = 0);
   /// Whether no later step has been started, so that `progress` and the
   /// program's variables are of one moment.
   bool isSettled() const { return !next; }
 
   /// After an obstacle that recompiling cures, it leaves out the last step.
-  Progress progress() const { return {stepsTaken, {}}; }
+  Progress progress() const { return {stepsTaken - needsCompiler, widened}; }
   /// Goes on from there. Call it before the first step, and then restore the
   /// variables that `isProgress` and call `Runtime::prepare`.
-  void resume(const Progress &from) { stepsTaken = from.steps; }
+  void resume(const Progress &from);
 
   /// Why the run cannot go on, as an error's text. Empty while it can.
   const std::string &obstacle() const { return stoppedBy; }
   /// Warnings that have arisen since the last call, without "warning: ".
-  std::vector<std::string> takeWarnings() { return {}; }
+  std::vector<std::string> takeWarnings() {
+    return std::exchange(warnings, {});
+  }
   /// Replays the last step's batch and changes nothing. It must be settled.
-  std::vector<LayerRange> measureRanges() { return {}; }
+  std::vector<LayerRange> measureRanges();
 
 private:
-  /// A step that has been submitted, unless its data is bad.
-  struct Started {
-    int64_t samples;
-    std::optional<NonFinite> badData;
-    Ticket call;
-  };
-
-  /// Steps count from 0.
-  Started start(int64_t step);
-  StepResult::Overflow causeOfOverflow(const StepResult &result);
+  /// Takes the step once. If it halts, all is as before it.
+  StepResult attempt(int64_t runAheadTo, bool &hasHalted);
+  void chooseScale();
+  void lowerScale(float failedScale);
+  /// Acts on a step that halted. Returns whether to take it again.
+  bool repair(StepResult &result, bool mayWiden);
+  std::vector<std::string> chooseWidening(const Diagnosis &diagnosis);
+  /// Puts the widened program in the place of the running one.
+  void widen(const std::vector<std::string> &nodes);
+  void watchForStall(const StepResult &result);
 
   Runtime &runtime;
-  Samples samples;
-  std::vector<const format::EntryT *> entries;
-  BatchPlan batches;
-  Sampler sampler;
+  std::string name;
+  Recompiler *compiler;
+  StepRunner runner;
+  Reference reference;
   int64_t stepsTaken = 0;
-  std::optional<Started> next;
+  std::optional<StepRunner::Started> next;
+  /// Whether the step steers the loss scale, and has yet to see a gradient.
+  bool isSteered = false, lacksScale = false;
+  /// The steps in a row that were not finite.
+  int64_t stalledSteps = 0;
+  std::vector<std::string> widened, warnings;
   std::string stoppedBy;
+  bool needsCompiler = false;
 };
-
-/// The program's entries of one kind. Refuses a program that has none.
-std::vector<const format::EntryT *> requireEntries(const Runtime &runtime,
-                                                   const std::string &name,
-                                                   format::EntryKind kind);
 
 /// Starts dropout's counter far from that of any other small seed.
 void seedDropout(Runtime &runtime, uint64_t seed);

@@ -1,0 +1,97 @@
+//===- Accumulation.cpp - One step over several batches -------------------===//
+
+#include "passes/Step/Accumulation.h"
+
+#include "passes/Entry.h"
+
+using namespace mlir;
+using namespace demi;
+using namespace demi::ir;
+
+Findings Findings::takeFrom(func::FuncOp step, TensorBuilder &b,
+                            const VariableTable &variables) {
+  Findings found;
+  func::ReturnOp end = getReturn(step);
+  found.loss = b.wrap(end.getOperand(0));
+  Value count = findResult(step, "count");
+  found.count = count ? b.wrap(count) : b.scalar(1);
+  for (auto [i, value] : llvm::enumerate(end.getOperands()))
+    if (auto symbol =
+            step.getResultAttrOfType<FlatSymbolRefAttr>(i, attr::gradient))
+      found.gradients[variables.lookup(symbol)] = value;
+  for (WriteOp write : llvm::make_early_inc_range(step.getOps<WriteOp>())) {
+    found.statistics[variables.lookup(write.getVariableAttr())] =
+        write.getValue();
+    write.erase();
+  }
+  eraseOutputs(step);
+  return found;
+}
+
+static Value findLater(Value first, Value second) {
+  Operation *lhs = first.getDefiningOp(), *rhs = second.getDefiningOp();
+  return !lhs || (rhs && lhs->isBeforeInBlock(rhs)) ? second : first;
+}
+
+Accumulators::Accumulators(VariableTable &variables)
+    : variables(variables), batches(variables.getAccumulator("batches")),
+      count(variables.getAccumulator("count")),
+      lossSum(variables.getAccumulator("loss_sum")) {}
+
+void Accumulators::gatherFrom(func::FuncOp step) {
+  TensorBuilder b(UnknownLoc::get(step.getContext()), getReturn(step));
+  step->setAttr(attr::entry, b.getStringAttr("accumulate"));
+  Findings found = Findings::takeFrom(step, b, variables);
+  auto companionOf = [&](VariableOp variable, StringRef suffix) {
+    return variables.getCompanion(variable, Role::Accumulator, suffix,
+                                  variable.getType().getElementType());
+  };
+  for (auto [statistic, value] : found.statistics)
+    b.write(statistics[statistic] = companionOf(statistic, "pending"), value);
+  auto add = [&](VariableOp total, Term term) {
+    b.write(total, b.read(total) + term);
+  };
+  add(batches, 1.0);
+  add(count, found.count);
+  add(lossSum, found.loss * found.count);
+
+  // A later batch goes on from the statistics that the one before it left.
+  for (ReadOp read : llvm::to_vector(step.getOps<ReadOp>())) {
+    VariableOp pending = statistics.lookup(variables.getSource(read));
+    if (!pending)
+      continue;
+    b.setInsertionPointAfter(read);
+    Tensor isFirst = equal(b.read(batches), 0.0);
+    Value latest = select(isFirst, b.wrap(read), b.read(pending));
+    read.getResult().replaceAllUsesExcept(latest, latest.getDefiningOp());
+  }
+
+  // Adding each gradient as soon as it is made frees its memory at once.
+  for (auto [weight, gradient] : found.gradients) {
+    b.setInsertionPointAfterValue(findLater(gradient, found.count));
+    add(gradients[weight] = companionOf(weight, "gradient"),
+        b.wrap(gradient) * found.count);
+  }
+  appendResult(step, found.loss, "loss");
+  appendResult(step, found.count, "count");
+}
+
+Findings Accumulators::read(TensorBuilder &b) const {
+  Findings found;
+  found.count = b.read(count);
+  Tensor total = b.read(lossSum);
+  found.loss = total / select(found.count > 0.0, found.count, 1.0);
+  found.areSums = true;
+  for (auto [weight, sum] : gradients)
+    found.gradients[weight] = b.read(sum);
+  for (auto [statistic, pending] : statistics)
+    found.statistics[statistic] = b.read(pending);
+  return found;
+}
+
+void Accumulators::clear(TensorBuilder &b) const {
+  SmallVector<VariableOp> sums = {batches, count, lossSum};
+  llvm::append_range(sums, llvm::make_second_range(gradients));
+  for (VariableOp sum : sums)
+    b.write(sum, b.splat(0, sum.getType()));
+}
