@@ -4,6 +4,7 @@ find_package(ONNX REQUIRED CONFIG)
 demi_add_library(DemiOnnx
   Draft.cpp
   Export.cpp
+  Fingerprint.cpp
   HalfForms.cpp
   Import.cpp
   Inference.cpp
@@ -11,6 +12,7 @@ demi_add_library(DemiOnnx
   Model.cpp
   Outline.cpp
   Save.cpp
+  StripTraining.cpp
   Structure.cpp
   TensorStore.cpp)
 target_link_libraries(DemiOnnx PUBLIC DemiFormat DemiOnnxDialect PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

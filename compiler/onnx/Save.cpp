@@ -2,6 +2,7 @@
 
 #include "compiler/onnx/Draft.h"
 #include "compiler/onnx/ModelImpl.h"
+#include "compiler/onnx/StripTraining.h"
 #include "runtime/format/Text.h"
 
 #include "llvm/ADT/APFloat.h"
@@ -44,6 +45,8 @@ public:
               [&](const TensorProto &tensor) { return tensor.name() == name; }))
         throw mismatch(name, "is not among the initializers");
   }
+
+  void fixForInference() { stripTraining(source, draft); }
 
   void write(const fs::path &destination) {
     draft.write(destination, Draft::SideFile::OnlyIfTooLarge);
@@ -125,5 +128,13 @@ void Model::saveWithWeights(const Weights &weights,
                             const fs::path &destination) const {
   TrainedModel trained(*this);
   trained.replace(weights);
+  trained.write(destination);
+}
+
+void Model::saveForInference(const Weights &weights,
+                             const fs::path &destination) const {
+  TrainedModel trained(*this);
+  trained.replace(weights);
+  trained.fixForInference();
   trained.write(destination);
 }

@@ -33,6 +33,14 @@ static bool haveSameAxes(ArrayRef<int64_t> lhs, ArrayRef<int64_t> rhs) {
          llvm::filter_to_vector(rhs, matters);
 }
 
+/// The first axis of the first input that has one.
+static int64_t getBatchSize(func::FuncOp function) {
+  for (Value input : function.getArguments())
+    if (!shapeOf(input).empty())
+      return std::max<int64_t>(shapeOf(input).front(), 1);
+  return 1;
+}
+
 /// Training on probabilities works, but badly, and nothing else would tell.
 static void warnIfProbabilities(Value output, StringRef loss) {
   Operation *last = output.getDefiningOp();
@@ -68,6 +76,12 @@ public:
 private:
   InFlightDiagnostic refuse() { return emitError(getOperation().getLoc()); }
   bool hasLabels() const { return !labelType.empty(); }
+  /// A given flag that only cross-entropy has a use for, if any.
+  StringRef getClassFlag() const {
+    return shiftLabels          ? "--shift-labels"
+           : labelSmoothing > 0 ? "--label-smoothing"
+                                : "";
+  }
 
   bool fitsClassAxis(ArrayRef<int64_t> logits, int64_t candidate) const;
   std::string guess(func::FuncOp function);
@@ -75,6 +89,7 @@ private:
   LogicalResult chooseAxis(ArrayRef<int64_t> logits, StringRef name);
   FailureOr<Tensor> getLabels(TensorBuilder &b, func::FuncOp function,
                               RankedTensorType type, ArrayRef<int64_t> range);
+  FailureOr<Tensor> shift(Tensor labels, int64_t batchSize);
   FailureOr<Loss> build(TensorBuilder &b, func::FuncOp function);
   LogicalResult attach(func::FuncOp function);
 
@@ -99,6 +114,8 @@ std::string AttachLoss::guess(func::FuncOp function) {
   ArrayRef<int64_t> shape = shapeOf(getReturn(function).getOperand(0));
   if (shape.empty())
     return (outputPrefix + getOutputName(function, 0)).str();
+  if (!getClassFlag().empty())
+    return "cross-entropy";
   bool couldClassify = shape.size() > 1 && shape.back() > 1;
   if (!hasLabels())
     return couldClassify ? "cross-entropy" : "mse";
@@ -120,6 +137,16 @@ LogicalResult AttachLoss::choose(func::FuncOp function) {
   if (!isOutput && !llvm::is_contained({"cross-entropy", "mse", "bce"}, name))
     return refuse() << "cannot be trained with the unknown loss '" << name
                     << "'";
+  if (!getClassFlag().empty() && chosen != "cross-entropy") {
+    InFlightDiagnostic error = refuse();
+    error << "has the loss " << chosen << ", but " << getClassFlag()
+          << " applies only to --loss cross-entropy";
+    if (isOutput)
+      error.attachNote()
+          << "a loss that the graph computes is used as it is: leave the flag "
+             "out, or export the model with its logits as the first output";
+    return error;
+  }
   Value output =
       isOutput ? findResult(function, name) : getReturn(function).getOperand(0);
   if (!output) {
@@ -191,6 +218,7 @@ LogicalResult AttachLoss::chooseAxis(ArrayRef<int64_t> logits, StringRef name) {
 FailureOr<Tensor> AttachLoss::getLabels(TensorBuilder &b, func::FuncOp function,
                                         RankedTensorType type,
                                         ArrayRef<int64_t> range) {
+  bool holdsClasses = type.getElementType().isInteger();
   StringAttr name = b.getStringAttr("labels");
   unsigned index = 0, count = function.getNumArguments();
   while (index < count && function.getArgAttr(index, attr::name) != name)
@@ -199,11 +227,11 @@ FailureOr<Tensor> AttachLoss::getLabels(TensorBuilder &b, func::FuncOp function,
     (void)function.insertArgument(index, type, nullptr, b.getLoc());
     function.setArgAttr(index, attr::name, name);
     function.setArgAttr(index, attr::declaredType,
-                        b.getStringAttr(range.empty() ? "float32" : "int64"));
+                        b.getStringAttr(holdsClasses ? "int64" : "float32"));
   }
   Tensor labels = b.wrap(function.getArgument(index));
   if (!haveSameAxes(labels.shape(), type.getShape()) ||
-      (!range.empty() && labels.elementType() != type.getElementType())) {
+      (holdsClasses && labels.elementType() != type.getElementType())) {
     InFlightDiagnostic error = refuse();
     error << "has an input 'labels' of its own, which does not suit " << chosen;
     error.attachNote() << "if it computes its loss, use --loss output:NAME";
@@ -214,9 +242,24 @@ FailureOr<Tensor> AttachLoss::getLabels(TensorBuilder &b, func::FuncOp function,
   return reshape(cast(labels, type.getElementType()), type.getShape());
 }
 
+FailureOr<Tensor> AttachLoss::shift(Tensor labels, int64_t batchSize) {
+  // A model may flatten its samples and their positions into one axis.
+  int64_t positions =
+      labels.rank() > 1 ? labels.dim(-1) : labels.size() / batchSize;
+  if (positions < 2 || labels.size() % positions != 0) {
+    InFlightDiagnostic error = refuse();
+    error << "takes labels of shape [" << labels.shape()
+          << "], which has no sequence for --shift-labels to shift along";
+    error.attachNote() << "it is for logits of shape [batch, sequence, "
+                          "classes], with two positions or more";
+    return error;
+  }
+  return shiftLeft(reshape(labels, {labels.size() / positions, positions}));
+}
+
 FailureOr<Loss> AttachLoss::build(TensorBuilder &b, func::FuncOp function) {
   if (StringRef name = chosen; name.consume_front(outputPrefix))
-    return meanOf(b.wrap(findResult(function, name)));
+    return ownLoss(b.wrap(findResult(function, name)), getBatchSize(function));
 
   Tensor output = b.wrap(getReturn(function).getOperand(0));
   if (chosen == "cross-entropy") {
@@ -224,11 +267,14 @@ FailureOr<Loss> AttachLoss::build(TensorBuilder &b, func::FuncOp function) {
                                       b.getI64Type());
     FailureOr<Tensor> labels =
         getLabels(b, function, type, {0, output.dim(axis) - 1, ignoredLabel});
+    if (succeeded(labels) && shiftLabels)
+      labels = shift(*labels, getBatchSize(function));
     if (failed(labels))
       return failure();
-    return crossEntropy(moveAxis(output, axis, -1), *labels);
+    return crossEntropy(moveAxis(output, axis, -1), *labels, labelSmoothing);
   }
-  FailureOr<Tensor> labels = getLabels(b, function, output.type(), {});
+  Shape range = chosen == "bce" ? Shape{0, 1} : Shape();
+  FailureOr<Tensor> labels = getLabels(b, function, output.type(), range);
   if (failed(labels))
     return failure();
   return chosen == "bce" ? binaryCrossEntropy(output, *labels)

@@ -2,6 +2,7 @@
 
 #include "passes/Step/Losses.h"
 
+#include "dialects/demi/Annotations.h"
 #include "dialects/demi/Formulas.h"
 
 using namespace demi;
@@ -26,13 +27,53 @@ Loss demi::meanOf(Tensor terms) {
   return {mean, terms.builder().scalar(count)};
 }
 
-Loss demi::crossEntropy(Tensor logits, Tensor labels) {
+/// The division that ends one of ONNX's loss ops, if `loss` is its result.
+static BinaryOp findMeanOverLabels(Tensor loss) {
+  auto division = stripReshapes(loss).getDefiningOp<BinaryOp>();
+  if (!division || division.getKind() != BinaryKind::Div)
+    return nullptr;
+  SourceNode node = SourceNode::at(division.getLoc());
+  if (!node || !(node.op.getValue().contains("SoftmaxCrossEntropyLoss") ||
+                 node.op.getValue().contains("NegativeLogLikelihoodLoss")))
+    return nullptr;
+  return division;
+}
+
+Loss demi::ownLoss(Tensor output, int64_t rows) {
+  if (output.size() != 1)
+    return meanOf(output);
+  TensorBuilder &b = output.builder();
+  BinaryOp division = findMeanOverLabels(output);
+  if (!division)
+    return {meanOf(output).mean, b.scalar(static_cast<double>(rows))};
+  // With class weights, the count may lie between 0 and 1.
+  Tensor total = reshape(b.wrap(division.getLhs()), {}),
+         count = reshape(b.wrap(division.getRhs()), {});
+  return {total / select(equal(count, 0.0), 1.0, count), count};
+}
+
+Tensor demi::shiftLeft(Tensor labels) {
+  int64_t last = labels.rank() - 1;
+  Tensor ignored =
+      labels.builder().splat(ignoredLabel, slice(labels, last, 0, 1).type());
+  return concat({slice(labels, last, 1, labels.dim(last) - 1), ignored}, last);
+}
+
+Loss demi::crossEntropy(Tensor logits, Tensor labels, double smoothing) {
   logits = flattenRows(logits);
   labels = reshape(labels, {labels.size(), 1});
   Tensor terms = logits.builder().make<CrossEntropyOp>(
       labels.type().clone(logits.elementType()), logits.value(),
       labels.value());
-  Tensor count = countTrue(namesClass(labels, logits.dim(-1)));
+  Tensor counts = namesClass(labels, logits.dim(-1));
+  if (smoothing > 0) {
+    // The mean of all classes' losses is the label's, plus how far its logit
+    // lies above the mean logit. So no second softmax is needed.
+    double share = smoothing / static_cast<double>(logits.dim(-1));
+    Tensor weights = select(oneHot(labels, logits), smoothing - share, -share);
+    terms = terms + select(counts, sum(logits * weights, {-1}), 0.0);
+  }
+  Tensor count = countTrue(counts);
   Tensor total = reduceAll(ReduceKind::Sum, terms);
   return {total / maximum(count, 1.0), count,
           countTrue(equal(argMax(logits), labels))};

@@ -4,14 +4,21 @@ demi_require_headers(indicators::indicators indicators/progress_bar.hpp indicato
 # All of the `demi` command that needs no compiler.
 add_library(DemiCommands STATIC
   CommandLine.cpp
+  Commentary.cpp
+  Flags.cpp
   Inspect.cpp
+  LabelShift.cpp
   Outputs.cpp
   ProgramCommands.cpp
   ProgressBar.cpp
   Quantities.cpp
   RunCommand.cpp
+  Settings.cpp
+  StopSignals.cpp
+  Subcommand.cpp
   TrainCommand.cpp)
-target_link_libraries(DemiCommands PUBLIC DemiTrain PRIVATE CLI11::CLI11 indicators::indicators)
+target_link_libraries(DemiCommands PUBLIC DemiTrain
+  PRIVATE CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 # No time is spent here, and optimizing CLI11 would triple the time to compile it.
 target_compile_options(DemiCommands PRIVATE $<$<CONFIG:Release>:-O0>)
 set_source_files_properties(CommandLine.cpp PROPERTIES

@@ -30,6 +30,8 @@ struct StepFlags {
   /// No two have one name.
   std::vector<DimensionBinding> dimensions;
   std::filesystem::path policy, report, dump;
+  /// What `policy` holds, once it has been read.
+  std::optional<std::string> policyText;
   bool fusedAttention = true, deterministic = false;
   bool shiftLabels = false, decayBiasesAndNorms = true;
   std::optional<float> labelSmoothing;
@@ -57,6 +59,7 @@ struct Request {
   StepFlags step;
   CheckpointFlags checkpoints;
   bool forInference = false;
+  bool useCache = true;
   TrainOptions training;
   int threads = 0;
   std::optional<int> device;

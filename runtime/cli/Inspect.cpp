@@ -3,11 +3,13 @@
 #include "runtime/cli/Inspect.h"
 
 #include "runtime/cli/Quantities.h"
+#include "runtime/cli/Settings.h"
 #include "runtime/format/Buffer.h"
 #include "runtime/format/Controls.h"
 #include "runtime/format/CpuFeatures.h"
 #include "runtime/format/Text.h"
 
+#include <array>
 #include <cstring>
 #include <iomanip>
 #include <map>
@@ -36,12 +38,33 @@ static void printTarget(const format::DescriptionT &description,
                            << missing << "\n";
 }
 
+/// Whether a control is kept by the step or the trainer, and set by no flag.
+static bool isBookkeeping(std::string_view name) {
+  using namespace control;
+  return std::ranges::count(std::array{cleanSteps, gradientPeak, scaledPeak,
+                                       halted, watch, totalUpdates},
+                            name) > 0;
+}
+
+static void printRecipe(const format::DescriptionT &description,
+                        std::ostream &stream) {
+  StepFlags flags = readSettings(description).value_or(StepFlags());
+  std::string_view name = "flags";
+  for (const auto &[flag, spelling] : spellRecipe(flags))
+    printField(stream, std::exchange(name, "")) << spelling << "\n";
+  if (description.deterministic)
+    printField(stream, name) << "--deterministic\n";
+  if (!flags.policy.empty())
+    printField(stream, "policy") << escaped(flags.policy.string()) << "\n";
+}
+
 static void printVariables(const Program &program, std::ostream &stream) {
   const auto &variables = program.description.variables;
   for (auto [role, name] : {std::pair(Role::Parameter, "trained"),
                             {Role::Frozen, "frozen"},
                             {Role::Statistic, "statistics"},
                             {Role::Moment, "moments"},
+                            {Role::Accumulator, "accumulators"},
                             {Role::HalfCopy, "half copies"}}) {
     int64_t tensors = 0, values = 0, bytes = 0;
     for (const auto &variable : variables) {
@@ -63,12 +86,17 @@ static void printVariables(const Program &program, std::ostream &stream) {
     if (variable->role != Role::Control ||
         variable->buffer->type != format::ElementType::F32 ||
         byteCount(*variable->buffer) != sizeof value ||
-        variable->name == control::cleanSteps)
+        isBookkeeping(variable->name))
       continue;
     if (variable->data_offset >= 0)
       std::memcpy(&value, &program.data[variable->data_offset], sizeof value);
     printField(stream, std::exchange(name, ""))
-        << escaped(variable->name) << " = " << value << "\n";
+        << escaped(variable->name) << " = ";
+    if (variable->name == control::schedule &&
+        value == static_cast<float>(control::Schedule::Constant))
+      stream << "constant\n";
+    else
+      stream << value << "\n";
   }
 }
 
@@ -112,11 +140,15 @@ void inspect(const std::filesystem::path &path, const Program &program,
   const format::DescriptionT &description = program.description;
   stream << escaped(path.string()) << "\n";
   printField(stream, "producer") << escaped(description.producer) << "\n";
+  if (!description.fingerprint.empty())
+    printField(stream, "fingerprint")
+        << escaped(description.fingerprint) << "\n";
   printTarget(description, stream);
   printField(stream, "precision") << escaped(description.precision) << "\n";
   printField(stream, "loss") << escaped(description.loss) << "\n";
   if (description.loss != "none")
     printField(stream, "optimizer") << escaped(description.optimizer) << "\n";
+  printRecipe(description, stream);
   printVariables(program, stream);
   printField(stream, "memory")
       << formatBytes(description.state_bytes + description.scratch_bytes)

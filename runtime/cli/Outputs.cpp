@@ -33,7 +33,8 @@ static bool isSameFile(const fs::path &first, const fs::path &second) {
 void checkOutputs(const Request &request, std::vector<fs::path> inputs) {
   inputs.insert(inputs.end(),
                 {request.input, request.source, request.data, request.evalData,
-                 request.weights, request.step.policy});
+                 request.weights, request.step.policy, request.ortCheckpoint,
+                 request.ortOptimizer});
   std::erase(inputs, fs::path());
 
   std::vector<fs::path> outputs;

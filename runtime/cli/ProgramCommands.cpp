@@ -3,8 +3,10 @@
 #include "runtime/cli/ProgramCommands.h"
 
 #include "runtime/cli/Inspect.h"
+#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/RunCommand.h"
+#include "runtime/cli/Settings.h"
 #include "runtime/cli/TrainCommand.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Weights.h"
@@ -29,16 +31,42 @@ static Program readRequestedProgram(const Request &request) {
   return readProgram(request.input);
 }
 
+[[noreturn]] static void refuseFlag(const Request &request,
+                                    const std::string &flag,
+                                    const std::string &complaint) {
+  throw Error(escaped(request.input.string()) + ": the program was compiled " +
+              complaint + "\nnote: compile it again, or leave " + flag +
+              " out");
+}
+
+static void checkRecipe(const Request &request,
+                        const format::DescriptionT &description) {
+  std::map<std::string, std::string> compiled =
+      spellRecipe(readSettings(description).value_or(StepFlags()));
+  std::map<std::string, std::string> given = spellRecipe(request.step);
+  if (request.step.labelSmoothing == 0 &&
+      compiled.contains("--label-smoothing"))
+    given["--label-smoothing"] = "0";
+  for (const auto &[flag, spelling] : given) {
+    if (!compiled.contains(flag))
+      refuseFlag(request, flag, "without " + flag);
+    if (compiled[flag] != spelling)
+      refuseFlag(request, flag, "with " + compiled[flag] + ", not " + spelling);
+  }
+  if (request.step.deterministic && description.target == "cuda" &&
+      !description.deterministic)
+    refuseFlag(request, "--deterministic", "without --deterministic");
+}
+
 static void checkFlags(const Request &request,
                        const format::DescriptionT &description) {
   const StepFlags &step = request.step;
   auto check = [&](const std::string &flag, const std::string &given,
                    const std::string &compiled) {
     if (!given.empty() && given != "auto" && given != compiled)
-      throw Error(escaped(request.input.string()) +
-                  ": the program was compiled with " + flag + " " +
-                  escaped(compiled) + ", not " + escaped(given) +
-                  "\nnote: compile it again, or leave " + flag + " out");
+      refuseFlag(request, flag,
+                 "with " + flag + " " + escaped(compiled) + ", not " +
+                     escaped(given));
   };
   std::string target = description.target;
   if (target == "cuda" && step.target.starts_with("cuda:"))
@@ -51,6 +79,7 @@ static void checkFlags(const Request &request,
   check("--loss", step.loss, description.loss);
   if (description.loss != "none")
     check("--optimizer", step.optimizer, description.optimizer);
+  checkRecipe(request, description);
 }
 
 Runtime startRuntime(const Request &request, Program program) {
@@ -72,25 +101,32 @@ Runtime startRuntime(const Request &request, Program program) {
   return runtime;
 }
 
-Runtime loadProgram(const Request &request) {
+Program readCheckedProgram(const Request &request) {
   const StepFlags &step = request.step;
-  for (auto [flag, isGiven] : {std::pair("--dim", !step.dimensions.empty()),
-                               {"--class-axis", step.classAxis.has_value()},
-                               {"--policy", !step.policy.empty()},
-                               {"--report", !step.report.empty()},
-                               {"--dump", !step.dump.empty()},
-                               {"--no-fused-attention", !step.fusedAttention}})
+  bool lacksSource = request.source.empty();
+  for (auto [flag, isGiven] :
+       {std::pair("--dim", !step.dimensions.empty()),
+        {"--class-axis", step.classAxis.has_value()},
+        {"--policy", !step.policy.empty()},
+        {"--report", !step.report.empty() && lacksSource},
+        {"--ort-checkpoint", !request.ortCheckpoint.empty() && lacksSource},
+        {"--ort-optimizer", !request.ortOptimizer.empty() && lacksSource},
+        {"--dump", !step.dump.empty()},
+        {"--no-fused-attention", !step.fusedAttention}})
     if (isGiven)
       throw UsageError(std::string(flag) + " is for the compiler, but " +
                        quoted(request.input.string()) +
                        " is compiled already\nnote: give it to 'demi compile'");
   Program program = readRequestedProgram(request);
   checkFlags(request, program.description);
-  return startRuntime(request, std::move(program));
+  return program;
 }
 
 static void train(const Request &request) {
-  Runtime runtime = loadProgram(request);
+  if (request.forInference)
+    throw UsageError("--for-inference writes ONNX, and a program alone holds "
+                     "no ONNX graph\nnote: add --source MODEL.onnx");
+  Runtime runtime = startRuntime(request, readCheckedProgram(request));
   TrainingData data(request);
   checkOutputs(request, data.files());
   if (!request.output.empty() &&
@@ -99,7 +135,9 @@ static void train(const Request &request) {
         "-o: a program alone holds no ONNX graph, so it can only write "
         ".safetensors\nnote: 'demi train' writes ONNX given --source "
         "MODEL.onnx");
-  TrainCommand(request, runtime, data).train();
+  TrainCommand command(request, runtime, data);
+  warnOfLabelShift(runtime.description(), data.train);
+  command.train();
   if (request.output.empty())
     return;
   saveSafetensors(runtime, request.output);
@@ -107,7 +145,7 @@ static void train(const Request &request) {
 }
 
 static void run(const Request &request) {
-  Runtime runtime = loadProgram(request);
+  Runtime runtime = startRuntime(request, readCheckedProgram(request));
   DataFile data(request.data);
   checkRunOutputs(request, data, {});
   announceOutput(request, runOnce(request, runtime, data));

@@ -13,8 +13,8 @@ bool namesProgram(const std::filesystem::path &path);
 /// Puts a program on the request's device, with the request's `--weights`.
 Runtime startRuntime(const Request &request, Program program);
 
-/// Loads the request's program, and refuses flags that contradict it.
-Runtime loadProgram(const Request &request);
+/// Reads the request's program, and refuses flags that contradict it.
+Program readCheckedProgram(const Request &request);
 
 /// `train`, `run` and `inspect`, all of which need no compiler.
 void serveProgram(const Request &request);

@@ -49,7 +49,7 @@ static const EntryT &selectEntry(std::vector<const EntryT *> entries,
           "has the shape " + formatShape(arrays[i]->shape) +
           ", but the program takes " + shapes +
           "\nnote: 'run' feeds each array whole; compile a variant for this "
-          "shape with --dim");
+          "shape with --dim, or give 'demi run' the model as --source");
   }
   return *entries.front();
 }

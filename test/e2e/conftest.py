@@ -50,6 +50,21 @@ class Command:
         return result.stderr
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fixtures_cache(tmp_path_factory):
+    """Fixtures that tests share compile into this, and never into the user's cache."""
+    os.environ["DEMI_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("DEMI_CACHE_MIB", None)
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """It lies outside the test's folder, so that only outputs appear there."""
+    folder = tmp_path.with_name(f"{tmp_path.name}-cache")
+    monkeypatch.setenv("DEMI_CACHE_DIR", str(folder))
+    return folder
+
+
 @pytest.fixture
 def demi(tmp_path):
     return Command("demi", tmp_path)

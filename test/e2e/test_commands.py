@@ -89,6 +89,16 @@ def test_version_and_help(either):
         "--dim batch=4 --batch-size 8",
         "--source model.onnx",
         "-o weights.pt",
+        "--schedule step",
+        "--warmup -1",
+        "--warmup 0.1",
+        "--clip-norm inf",
+        "--accumulate 0",
+        "--label-smoothing 1.5",
+        "--resume",
+        "--checkpoint-every 5",
+        "--for-inference",
+        "--for-inference -o weights.safetensors",
     ],
 )
 def test_wrong_usage(demi, flags):
@@ -211,7 +221,7 @@ def test_a_batch_that_is_not_finite_is_skipped_and_named(demi_run, tmp_path, val
     losses, _ = linear.train(data, [np.s_[:16], np.s_[32:]], lr=0.1, momentum=0.9)
     np.testing.assert_allclose(losses_of(rows[::2]), losses, rtol=1e-5)
     assert rows[1]["skipped"] and rows[1]["loss"] is None and rows[1]["grad_norm"] is None
-    assert rows[1]["overflow"] == {"cause": "data", "node": "x", "action": "skipped"}
+    assert rows[1]["overflow"] == {"cause": "data", "node": "x", "row": 20, "action": "skipped"}
 
     rows = logged(demi_run, "half.demi", *IN_ORDER)
     assert rows[1]["skipped"] and rows[1]["loss_scale"] == rows[2]["loss_scale"]

@@ -6,32 +6,57 @@
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Quantities.h"
+#include "runtime/cli/Settings.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/format/Text.h"
+#include "runtime/train/StepLog.h"
 
 #include <chrono>
 #include <iostream>
 #include <sstream>
+#include <unistd.h>
 
 namespace demi {
 
-Model readModel(const Request &request) {
-  if (isProgramFile(request.input))
-    throw Error(escaped(request.input.string()) +
+static const std::filesystem::path &
+checkNotProgram(const std::filesystem::path &path) {
+  if (isProgramFile(path))
+    throw Error(escaped(path.string()) +
                 ": this is a compiled program already, not an ONNX model");
-  return Model(request.input);
+  return path;
 }
 
-void publishReport(const Request &request, const Report &report) {
-  consoleFor(request).flush();
-  for (const std::string &warning : report.warnings)
-    std::cerr << "warning: " << warning << "\n";
+Model readModel(const std::filesystem::path &path) {
+  return Model(checkNotProgram(path));
+}
+
+Model readModelToCompile(const std::filesystem::path &path,
+                         const Request &request) {
+  if (!request.step.loss.empty() && request.ortCheckpoint.empty() &&
+      request.ortOptimizer.empty())
+    return readModel(path);
+  return Model(checkNotProgram(path),
+               {request.ortCheckpoint, request.ortOptimizer});
+}
+
+void writeReport(const Request &request, const Report &report) {
   const std::filesystem::path &path = request.step.report;
   if (path.empty())
     return;
   std::string extension = lowerExtension(path);
   bool isHtml = extension == ".html" || extension == ".htm";
   OutputFile(path).write(isHtml ? report.toHtml() : report.toJson()).commit();
+}
+
+static void printWarnings(const Request &request, const Report &report) {
+  consoleFor(request).flush();
+  for (const std::string &warning : report.warnings)
+    std::cerr << "warning: " << warning << "\n";
+}
+
+void publishReport(const Request &request, const Report &report) {
+  printWarnings(request, report);
+  writeReport(request, report);
 }
 
 /// A bare "cuda" is the GPU at hand.
@@ -50,9 +75,11 @@ static std::string chooseGpuTarget(const Request &request) {
   }
 }
 
-CompileOptions optionsFrom(const Request &request) {
+CompileOptions optionsFrom(const Request &request, const Model &model) {
   const StepFlags &flags = request.step;
   CompileOptions options;
+  if (model.hasTrainingGraph())
+    options.optimizer = "graph";
   for (auto [given, option] : {std::pair(&flags.target, &options.target),
                                {&flags.precision, &options.precision},
                                {&flags.loss, &options.loss},
@@ -62,10 +89,49 @@ CompileOptions optionsFrom(const Request &request) {
   if (options.target.starts_with("cuda"))
     options.target = chooseGpuTarget(request);
   options.fusedAttention = flags.fusedAttention;
+  options.deterministic = flags.deterministic;
   options.classAxis = flags.classAxis;
+  options.shiftLabels = flags.shiftLabels;
+  options.labelSmoothing = flags.labelSmoothing.value_or(0);
+  options.decayBiasesAndNorms = flags.decayBiasesAndNorms;
+  options.freeze = flags.freeze;
+  options.trainable = flags.trainable;
+  options.trainDropout = flags.trainDropout;
+  options.trainBatchNorm = flags.trainBatchNorm;
   options.dumpDirectory = flags.dump;
   options.policy = flags.policy;
+  options.policyText = flags.policyText;
+  if (!options.policy.empty() && !options.policyText)
+    options.policyText = readPolicyText(options.policy);
   return options;
+}
+
+ModelCompiler::ModelCompiler(const Request &request, const Model &model)
+    : request(request), model(model),
+      cache(request.useCache && request.step.dump.empty() &&
+                    request.command != Request::Command::Compile
+                ? Cache::open(model)
+                : std::nullopt) {}
+
+ModelCompiler::Outcome
+ModelCompiler::compile(const CompileOptions &options) const {
+  std::optional<Compilation> result;
+  if (cache)
+    result = cache->find(options);
+  bool wasCached = result.has_value();
+  if (!wasCached)
+    result = demi::compile(model, options);
+  if (!wasCached && cache)
+    cache->keep(options, *result);
+
+  format::DescriptionT &description = result->program.description;
+  StepFlags settings = request.step;
+  settings.target = options.target;
+  settings.precision = description.precision;
+  settings.policy = options.policy.filename();
+  settings.policyText = options.policyText;
+  description.settings = formatSettings(settings);
+  return {std::move(*result), wasCached};
 }
 
 static std::string describe(const std::vector<Report::Weight> &weights) {
@@ -77,13 +143,16 @@ static std::string describe(const std::vector<Report::Weight> &weights) {
 }
 
 static std::string summarize(const Model &model, const CompileOptions &options,
-                             const Compilation &result, double seconds) {
+                             const ModelCompiler::Outcome &outcome,
+                             double seconds) {
+  const Compilation &result = outcome.result;
   const format::DescriptionT &description = result.program.description;
   const Report &report = result.report;
   bool isHalf = description.precision != "fp32";
   std::ostringstream text;
   text << "Compiled " << escaped(model.path().string()) << " for "
-       << options.target << " in " << formatSeconds(seconds) << "\n";
+       << options.target << " in " << formatSeconds(seconds)
+       << (outcome.wasCached ? ", from the cache\n" : "\n");
   if (options.target == "cuda")
     printField(text, "GPU") << "none was found, so the program is for "
                             << description.features.front()
@@ -95,9 +164,12 @@ static std::string summarize(const Model &model, const CompileOptions &options,
          << "% of the FLOPs in products";
   text << "\n";
   if (description.loss != "none") {
-    printField(text, "loss")
-        << escaped(description.loss)
-        << (options.loss == "auto" ? " (chosen; --loss sets another)\n" : "\n");
+    printField(text, "loss") << escaped(description.loss);
+    if (model.hasTrainingGraph())
+      text << " (the training graph's)";
+    else if (options.loss == "auto")
+      text << " (chosen; --loss sets another)";
+    text << "\n";
     printField(text, "optimizer") << description.optimizer << "\n";
     printField(text, "weights") << describe(report.trained) << " trained";
     if (!report.untrained.empty())
@@ -119,14 +191,15 @@ static std::string summarize(const Model &model, const CompileOptions &options,
   return text.str();
 }
 
-CompiledModel::CompiledModel(const Request &request, const Model &model,
+CompiledModel::CompiledModel(const ModelCompiler &compiler,
                              const CompileOptions &options)
-    : request(request) {
+    : request(compiler.request) {
   auto start = std::chrono::steady_clock::now();
-  result = compile(model, options);
+  ModelCompiler::Outcome outcome = compiler.compile(options);
   std::chrono::duration<double> elapsed =
       std::chrono::steady_clock::now() - start;
-  summary = summarize(model, options, result, elapsed.count());
+  summary = summarize(compiler.model, options, outcome, elapsed.count());
+  result = std::move(outcome.result);
 }
 
 Runtime CompiledModel::load() {
@@ -135,7 +208,13 @@ Runtime CompiledModel::load() {
 
 void CompiledModel::announce() const {
   consoleFor(request) << summary;
-  publishReport(request, result.report);
+  printWarnings(request, result.report);
+  // Training writes the report again, and a stream cannot take it back.
+  std::error_code error;
+  const std::filesystem::path &path = request.step.report;
+  if (request.command != Request::Command::Train ||
+      !(is_other(path, error) || isOpenAs(path, STDOUT_FILENO)))
+    writeReport(request, result.report);
 }
 
 } // namespace demi

@@ -5,27 +5,52 @@
 
 #include "compiler/Compiler.h"
 #include "runtime/cli/CommandLine.h"
+#include "tools/demi/Cache.h"
 
 namespace demi {
 
-/// The model that the request names. Refuses a compiled program.
-Model readModel(const Request &request);
+/// Refuses a compiled program.
+Model readModel(const std::filesystem::path &path);
+/// As above, with the training graph that the file brings, unless `--loss` asks
+/// for a loss of demi's making.
+Model readModelToCompile(const std::filesystem::path &path,
+                         const Request &request);
 
-/// Prints the warnings, and writes `--report` in the format that its name has.
+/// Writes `--report`, if it was given, in the format that its name has.
+void writeReport(const Request &request, const Report &report);
+/// As above, after printing the warnings.
 void publishReport(const Request &request, const Report &report);
 
 /// The options that the flags ask for, with no variants yet. A command that
 /// goes on to run on a GPU is refused here, before it compiles, if it has none.
-CompileOptions optionsFrom(const Request &request);
+CompileOptions optionsFrom(const Request &request, const Model &model);
+
+/// Compiles a model, through the cache where the request allows it.
+class ModelCompiler {
+public:
+  ModelCompiler(const Request &request, const Model &model);
+
+  struct Outcome {
+    Compilation result;
+    bool wasCached;
+  };
+  Outcome compile(const CompileOptions &options) const;
+
+  const Request &request;
+  const Model &model;
+
+private:
+  std::optional<Cache> cache;
+};
 
 /// A compilation, whose summary waits until the command's input has passed
 /// every check: a refusal is then the only thing printed.
 class CompiledModel {
 public:
-  CompiledModel(const Request &request, const Model &model,
-                const CompileOptions &options);
+  CompiledModel(const ModelCompiler &compiler, const CompileOptions &options);
 
   const Program &program() const { return result.program; }
+  const Report &report() const { return result.report; }
   /// Moves the program into a runtime.
   Runtime load();
   /// Writes the report, and prints the summary and the warnings.

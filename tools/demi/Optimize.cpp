@@ -127,7 +127,7 @@ static void summarize(std::ostream &text, const Model &model,
 }
 
 void optimizeModel(const Request &request) {
-  Model model = readModel(request);
+  Model model = readModel(request.input);
   if (!request.data.empty() && model.inputs().empty())
     throw Error(
         escaped(model.path().string()) +

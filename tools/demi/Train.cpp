@@ -2,19 +2,17 @@
 
 #include "tools/demi/Train.h"
 
+#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
-#include "runtime/cli/TrainCommand.h"
-#include "runtime/data/Conversion.h"
-#include "runtime/format/Text.h"
-#include "tools/demi/Compile.h"
-#include "tools/demi/Shapes.h"
+#include "tools/demi/ModelRecompiler.h"
+#include "tools/demi/Source.h"
+#include "tools/demi/TrainingPlan.h"
 
 #include <algorithm>
+#include <iostream>
 
 namespace demi {
-
-using format::EntryKind;
 
 static bool writesOnnx(const Request &request) {
   return !request.output.empty() &&
@@ -26,147 +24,120 @@ static void checkOutputs(const Request &request, const Model &model,
   std::vector<std::filesystem::path> inputs = data.files();
   std::ranges::copy(model.files(), std::back_inserter(inputs));
   checkOutputs(request, inputs);
+  if (!writesOnnx(request) && request.forInference)
+    throw UsageError("--for-inference needs -o TRAINED.onnx");
 }
 
-using Variables = std::vector<const format::VariableT *>;
-
 /// What training or `--weights` changes.
-static Variables changedWeights(const Request &request,
-                                const Runtime &runtime) {
+static std::map<std::string, std::span<const float>>
+changedWeights(const Request &request, Runtime &runtime) {
   std::optional<DataFile> given;
   if (!request.weights.empty())
     given.emplace(request.weights);
-  Variables changed;
+  std::map<std::string, std::span<const float>> changed;
   for (const auto &variable : runtime.description().variables)
     if (variable->role == format::Role::Parameter ||
         variable->role == format::Role::Statistic ||
         (variable->role == format::Role::Frozen && given &&
          given->contains(variable->name) &&
          variable->buffer->type == format::ElementType::F32))
-      changed.push_back(variable.get());
+      changed[variable->name] = runtime.view<const float>(*variable);
   return changed;
 }
 
-static std::map<std::string, std::span<const float>>
-valuesOf(const Variables &variables, Runtime &runtime) {
-  std::map<std::string, std::span<const float>> weights;
-  for (const format::VariableT *variable : variables)
-    weights[variable->name] = runtime.view<const float>(*variable);
-  return weights;
-}
-
-static void save(const Request &request, const Model &model, Runtime &runtime,
-                 const Variables &changed, bool asOnnx) {
+static void save(const Request &request, const Model &model, Runtime &runtime) {
   if (request.output.empty())
     return;
-  if (asOnnx)
-    model.saveWithWeights(valuesOf(changed, runtime), request.output);
+  if (request.forInference)
+    model.saveForInference(changedWeights(request, runtime), request.output);
+  else if (writesOnnx(request))
+    model.saveWithWeights(changedWeights(request, runtime), request.output);
   else
     saveSafetensors(runtime, request.output);
   announceOutput(request);
 }
 
-static void addEntry(CompileOptions &options, EntryKind kind,
-                     const InputShapes &shapes) {
-  auto variant =
-      std::ranges::find(options.variants, shapes, &Variant::inputShapes);
-  if (variant == options.variants.end())
-    variant = options.variants.insert(variant, {shapes, {}});
-  variant->entries.push_back(kind);
+static void reportRun(const Request &request, const TrainCommand &command,
+                      ModelRecompiler &recompiler) {
+  if (request.step.report.empty())
+    return;
+  Report report = recompiler.plan();
+  report.run = std::make_shared<RunRecord>(command.record());
+  writeReport(request, report);
 }
 
-/// The model's inputs, then the labels if the loss needs them. A loss that is
-/// yet to be chosen may be the graph's own, which needs none.
-static std::vector<std::string> wantedArrays(const Model &model,
-                                             const std::string &loss,
-                                             const DataFile &data) {
-  std::vector<std::string> names = inputNames(model);
-  if ((loss == "auto" ? data.contains(labelsName)
-                      : !loss.starts_with("output:")) &&
-      !std::ranges::count(names, labelsName))
-    names.push_back(labelsName);
-  return names;
-}
-
-static CompileOptions planCompilation(Request &request, const Model &model,
-                                      TrainingData &data) {
-  CompileOptions options = optionsFrom(request);
-  Dimensions dimensions(model, request.step.dimensions);
-  BatchOptions &batches = request.training.batches;
-  int64_t batchSize = dimensions.chooseBatchSize(batches.batchSize);
-  batches.batchSize = batchSize;
-
-  std::vector<std::string> names =
-      wantedArrays(model, options.loss, data.train);
-  Samples samples(data.train, names);
-  // A wrong shape is the likelier fault, so it is looked for first.
-  dimensions.batchShapesOf(samples.arrays(), batchSize);
-  if (batches.dropLast)
-    samples.requireFullBatch(batchSize);
-  std::vector<int64_t> sizes =
-      BatchPlan(samples.count(), batchSize, batches).sizes();
-  bool isFixed = dimensions.fixedBatchSize().has_value();
-  if (isFixed && sizes.back() != batchSize)
-    throw Error(escaped(model.path().string()) + ": " +
-                describeLastBatch(samples.count(), batchSize) +
-                ", but the model's batch dimension is fixed\n"
-                "note: leave that batch out with --drop-last, or export the "
-                "model with a dynamic first axis, for --dim batch=" +
-                std::to_string(batchSize) + "," + std::to_string(sizes.back()));
-  for (int64_t size : sizes)
-    addEntry(options, EntryKind::Train,
-             dimensions.batchShapesOf(samples.arrays(), size));
-  if (std::ranges::count(names, labelsName)) {
-    const Array &labels = *data.train.require({labelsName}).front();
-    options.labels = {batchShape(labels, sizes.front()), isFloat(labels.type)};
+static void compileAndTrain(const Request &request, const Model &model,
+                            const CompileOptions &options, TrainingData &data) {
+  ModelCompiler compiler(request, model);
+  CompiledModel compiled(compiler, options);
+  ModelRecompiler recompiler(compiler, options, compiled.report());
+  Runtime runtime = compiled.load();
+  if (writesOnnx(request) &&
+      (!request.weights.empty() || model.hasTrainingGraph()))
+    model.checkWeights(changedWeights(request, runtime));
+  TrainCommand command(request, runtime, data, &recompiler);
+  compiled.announce();
+  warnOfLabelShift(runtime.description(), data.train);
+  try {
+    command.train();
+    // The weights matter more than the report, so they go first.
+    save(request, model, runtime);
+  } catch (const Error &) {
+    try {
+      reportRun(request, command, recompiler);
+    } catch (const Error &second) {
+      std::cerr << "warning: " << second.what() << "\n";
+    }
+    throw;
   }
-
-  if (data.eval) {
-    Samples held(*data.eval, names);
-    for (int64_t size : isFixed
-                            ? std::vector{batchSize}
-                            : BatchPlan(held.count(), batchSize, {}).sizes())
-      addEntry(options, EntryKind::Evaluate,
-               dimensions.batchShapesOf(held.arrays(), size));
-  }
-  return options;
+  reportRun(request, command, recompiler);
 }
 
 void trainModel(const Request &given) {
   Request request = given;
-  if (!request.source.empty())
-    throw UsageError("--source goes with a .demi program; a model is its own "
-                     "source");
   if (request.step.loss == "none")
     throw UsageError("--loss none leaves nothing to train on");
   if (request.training.momentum > 0 && request.step.optimizer != "sgd")
     throw UsageError("--momentum needs --optimizer sgd");
-  Model model(request.input);
+  Model model = readModelToCompile(request.input, request);
   TrainingData data(request);
   checkOutputs(request, model, data);
-  bool asOnnx = writesOnnx(request);
-
-  CompiledModel compiled(request, model, planCompilation(request, model, data));
-  Runtime runtime = compiled.load();
-  Variables changed = changedWeights(request, runtime);
-  if (asOnnx && !request.weights.empty())
-    model.checkWeights(valuesOf(changed, runtime));
-  TrainCommand command(request, runtime, data);
-  compiled.announce();
-  command.train();
-  save(request, model, runtime, changed, asOnnx);
+  CompileOptions options = planTraining(request, model, data);
+  compileAndTrain(request, model, options, data);
 }
 
-void trainProgramWithSource(const Request &request) {
-  Runtime runtime = loadProgram(request);
-  Model model(request.source);
+void trainProgramWithSource(const Request &given) {
+  SourcedProgram sourced(given);
+  Request &request = sourced.request;
+  const Model &model = sourced.model;
   TrainingData data(request);
-  checkOutputs(request, model, data);
-  bool asOnnx = writesOnnx(request);
-  Variables changed = changedWeights(request, runtime);
-  model.checkWeights(valuesOf(changed, runtime));
-  TrainCommand(request, runtime, data).train();
-  save(request, model, runtime, changed, asOnnx);
+  checkOutputs(given, model, data);
+
+  const auto &entries = sourced.program.description.entries;
+  auto first = std::ranges::find(entries, format::EntryKind::Train,
+                                 &format::EntryT::kind);
+  std::optional<ModelCompiler> compiler;
+  std::optional<ModelRecompiler> recompiler;
+  if (sourced.settings && first != entries.end()) {
+    std::optional<int64_t> &batchSize = request.training.batches.batchSize;
+    batchSize = batchSize.value_or(batchSizeOf(**first));
+    CompileOptions options = planTraining(request, model, data);
+    // The program's loss was chosen with no labels at hand.
+    options.labels.reset();
+    if (sourced.mustCompile(options.variants))
+      return compileAndTrain(request, model, options, data);
+    recompiler.emplace(compiler.emplace(request, model), options, std::nullopt);
+  }
+
+  Runtime runtime = startRuntime(request, std::move(sourced.program));
+  // With no fingerprint, this is all that tells another model.
+  if (writesOnnx(request) || runtime.description().fingerprint.empty())
+    model.checkWeights(changedWeights(request, runtime));
+  TrainCommand command(request, runtime, data,
+                       recompiler ? &*recompiler : nullptr);
+  warnOfLabelShift(runtime.description(), data.train);
+  command.train();
+  save(request, model, runtime);
 }
 
 } // namespace demi

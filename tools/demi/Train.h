@@ -10,7 +10,8 @@ namespace demi {
 /// Compiles a model for just the batches that the data makes, and trains it.
 void trainModel(const Request &request);
 
-/// Trains a program, and can write its weights into the `--source` model.
+/// Trains a program, or its `--source` if it has no variant for the data. The
+/// source also serves to widen nodes, and takes the trained weights.
 void trainProgramWithSource(const Request &request);
 
 } // namespace demi

@@ -3,9 +3,9 @@
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Quantities.h"
-#include "runtime/cli/RunCommand.h"
 #include "tools/demi/Compile.h"
 #include "tools/demi/Optimize.h"
+#include "tools/demi/Run.h"
 #include "tools/demi/Shapes.h"
 #include "tools/demi/Train.h"
 
@@ -13,55 +13,45 @@ using namespace demi;
 using format::EntryKind;
 
 static void compileModel(const Request &request) {
-  Model model = readModel(request);
+  Model model = readModelToCompile(request.input, request);
   checkOutputs(request, model.files());
 
-  CompileOptions options = optionsFrom(request);
-  std::vector<EntryKind> entries = {EntryKind::Train, EntryKind::Evaluate,
-                                    EntryKind::Predict, EntryKind::Run};
+  CompileOptions options = optionsFrom(request, model);
+  std::vector<EntryKind> entries = {EntryKind::Train, EntryKind::Accumulate,
+                                    EntryKind::Evaluate, EntryKind::Predict,
+                                    EntryKind::Run};
   if (options.loss == "none")
     entries = {EntryKind::Run, EntryKind::Predict};
   for (const InputShapes &shapes :
        Dimensions(model, request.step.dimensions).combinations())
     options.variants.push_back({shapes, entries});
 
-  CompiledModel compiled(request, model, options);
+  CompiledModel compiled(ModelCompiler(request, model), options);
   writeProgram(compiled.program(), request.output);
   compiled.announce();
   announceOutput(request, formatCount(options.variants.size(), "variant"));
 }
 
-static void runModel(const Request &request) {
-  Model model(request.input);
-  DataFile data(request.data);
-  checkRunOutputs(request, data, model.files());
-
-  CompileOptions options = optionsFrom(request);
-  options.loss = "none";
-  options.variants = {
-      {Dimensions(model, request.step.dimensions)
-           .shapesOf(data.require(inputNames(model))),
-       {request.predict ? EntryKind::Predict : EntryKind::Run}}};
-
-  CompiledModel compiled(request, model, options);
-  Runtime runtime = compiled.load();
-  std::string outputs = runOnce(request, runtime, data);
-  compiled.announce();
-  announceOutput(request, outputs);
+static void serveModel(const Request &request) {
+  if (!request.source.empty())
+    throw UsageError("--source goes with a .demi program; a model is its own "
+                     "source");
+  (request.command == Request::Command::Train ? trainModel : runModel)(request);
 }
 
 static void serve(const Request &request) {
   using Command = Request::Command;
+  bool trains = request.command == Command::Train;
   if (request.command == Command::Optimize)
     optimizeModel(request);
   else if (request.command == Command::Compile)
     compileModel(request);
-  else if (request.command == Command::Inspect || namesProgram(request.input))
-    (request.source.empty() ? serveProgram : trainProgramWithSource)(request);
-  else if (request.command == Command::Train)
-    trainModel(request);
+  else if (request.command != Command::Inspect && !namesProgram(request.input))
+    serveModel(request);
+  else if (request.source.empty())
+    serveProgram(request);
   else
-    runModel(request);
+    (trains ? trainProgramWithSource : runProgramWithSource)(request);
 }
 
 int main(int argc, char **argv) {

@@ -22,7 +22,7 @@
 // MSE:     demi.binary sub %arg0, %arg1 {{.*}}demi.pin = "fp32"
 
 // BCE: demi.loss = "bce"
-// BCE: tensor<8x3x5xf32> {demi.declared_type = "float32", demi.name = "labels"}
+// BCE: tensor<8x3x5xf32> {demi.declared_type = "float32", demi.name = "labels", demi.range = array<i64: 0, 1>}
 
 // OWN:     demi.loss = "output:y"
 // OWN-NOT: "labels"
