@@ -48,12 +48,14 @@ static BatchPlan planBatches(const Samples &samples, const std::string &name,
     if (!findBatchSize(entries, size))
       throw Error(escaped(name) + ": the program has no variant for " +
                   "--batch-size " + full + "; it has " + compiled +
-                  "\nnote: compile it with --dim batch=" + full);
+                  "\nnote: compile it with --dim batch=" + full +
+                  ", or give 'demi train' the model as --source");
     throw Error(escaped(name) + ": " +
                 describeLastBatch(samples.count(), size) +
                 ", for which the program has no variant\n" +
                 "note: compile it with --dim batch=" + full + "," + last +
-                ", or leave that batch out with --drop-last");
+                ", give 'demi train' the model as --source, or leave that "
+                "batch out with --drop-last");
   }
   return plan;
 }

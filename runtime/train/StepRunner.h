@@ -22,8 +22,8 @@ public:
   const Samples &data() const { return samples; }
   /// Readies the entries of the program that the runtime now holds.
   void load();
-  /// Whether the program can compute a step and change nothing. Those of the
-  /// first release cannot.
+  /// Whether the program can compute a step and change nothing. Early ones
+  /// cannot.
   bool canRehearse() const { return runtime.hasControl(control::halted); }
 
   /// A step whose calls are being submitted.

@@ -46,30 +46,44 @@ def test_a_tiny_loss_learns_in_fp16_only_with_scaling(demi, tmp_path, rates):
 
 
 def test_a_huge_loss_learns_with_a_scale_below_one(demi, tmp_path):
-    run = scaled_loss(tmp_path, 1e7, steps=120).train(demi, precision="fp16")
-    assert run.skipped[0] == 1 and len(run.skipped) < 10
-    assert run.column("loss_scale")[-1] < 1
-    assert progress(run) < 0.2
+    task = scaled_loss(tmp_path, 1e7)
+    run = task.train(demi, precision="fp16")
+    assert_follows(run, task.train_in_pytorch(), "fp16")
+    assert run.column("loss_scale").max() < 1
 
 
-def test_the_scale_stops_at_a_floor(demi, tmp_path):
-    task = scaled_loss(tmp_path, 1, batch_size=1)
-    # The first row is good, so the run has something to learn from.
-    task.inputs["y"][1:] *= 1e15
-    run = task.train(demi, precision="fp16", steps=39)
-    scales = run.column("loss_scale")[1:]
-    assert run.skipped == list(range(2, 40))
-    assert scales[1] < scales[0] and (np.diff(scales) <= 0).all()
-    assert 0 < scales[-1] == scales[-2] < 1
+@pytest.mark.parametrize("exponent", [-30, -10, 20])
+def test_the_first_scale_is_measured(demi, tmp_path, exponent):
+    def first_scale(factor):
+        return scaled_loss(tmp_path, factor, steps=1).train(demi, precision="fp16").log[0]
+
+    usual, other = first_scale(1), first_scale(2.0**exponent)
+    assert not other["skipped"]
+    assert other["loss_scale"] == usual["loss_scale"] / 2.0**exponent
 
 
-def test_the_scale_recovers_after_the_forward_pass_overflowed(demi, tmp_path):
-    task = scaled_loss(tmp_path, 1, batch_size=1, lr=1e-3)
-    task.inputs["x"][1:31] *= 1e7
+def test_the_scale_falls_before_growing_gradients_overflow(demi, tmp_path):
+    task = scaled_loss(tmp_path, 1, batch_size=1, lr=0)
+    task.inputs["y"] *= 1.5 ** torch.arange(39)[:, None]
     run = task.train(demi, precision="fp16", steps=39)
     scales = run.column("loss_scale")
-    assert run.skipped == list(range(2, 32))
-    assert scales[31] < 1 < scales[-1]
+    assert run.skipped == [] and scales[-1] < scales[0] / 2**16
+
+
+def test_gradients_beyond_the_lowest_scale_are_widened(demi, tmp_path):
+    task = scaled_loss(tmp_path, 1, batch_size=1, lr=0)
+    task.inputs["y"][1:] *= 1e15
+    run = task.train(demi, precision="fp16", steps=6)
+    assert run.log[1]["overflow"]["action"] == "widened" and run.skipped == []
+    assert run.column("loss_scale").min() == 2**-14
+
+
+def test_the_scale_soon_recovers_from_an_outlier(demi, tmp_path):
+    task = scaled_loss(tmp_path, 1, batch_size=1, lr=0)
+    task.inputs["y"][1] *= 1e8
+    run = task.train(demi, precision="fp16", steps=39)
+    scales = run.column("loss_scale")
+    assert run.skipped == [2] and scales[6] > 2**8 * scales[2]
 
 
 def test_the_scale_stops_at_a_cap(demi, tmp_path):
@@ -80,11 +94,11 @@ def test_the_scale_stops_at_a_cap(demi, tmp_path):
     assert scales[0] < scales[-1] == scales[1000] < np.finfo(np.float32).max
 
 
-def test_clean_steps_raise_the_scale(demi, tmp_path):
-    run = scaled_loss(tmp_path, 1, steps=1100, lr=1e-4).train(demi, precision="fp16")
+def test_shrinking_gradients_raise_the_scale(demi, tmp_path):
+    run = scaled_loss(tmp_path, 1, steps=1100).train(demi, precision="fp16")
     scales = run.column("loss_scale")
     assert run.skipped == []
-    assert scales[-1] > scales[10] and (np.diff(scales) >= 0).all()
+    assert scales[-1] >= 4 * scales[10]
 
 
 def test_a_fixed_scale_overflows_fp16_and_not_bf16(demi, tmp_path):
@@ -112,8 +126,8 @@ def cnn(tmp_path_factory):
         # Finite data gets past any check of the batch, and overflows inside the step.
         ("fp32", "adagrad", 3e38),
         ("bf16", "adam", 3e38),
-        ("fp16", "adamw", 1e6),
-        ("fp16", "sgd", 1e6),
+        ("fp16", "adamw", 3e38),
+        ("fp16", "sgd", 3e38),
     ],
 )
 def test_a_skipped_step_changes_nothing(demi, cnn, precision, optimizer, poison):

@@ -42,8 +42,11 @@ def compare_logs(log: Log, expected: Log, precision: str) -> str:
     for row, wanted in zip(log, expected, strict=True):
         for key in ("loss", "grad_norm", "skipped", "loss_scale"):
             agrees = row[key] == wanted[key]
-            if key in bounds and None not in (row[key], wanted[key]):
-                size = (expected[0] if key == "loss" else wanted)[key]
+            if key == "loss_scale":
+                # It follows the gradients' norm, and rounds down to a power of two.
+                agrees = 0.5 <= row[key] / wanted[key] <= 2
+            elif key in bounds and None not in (row[key], wanted[key]):
+                size = max(wanted[key], expected[0][key] if key == "loss" else 0)
                 worst[key] = max(worst[key], abs(row[key] - wanted[key]) / size)
                 agrees = worst[key] <= bounds[key]
             if not agrees:

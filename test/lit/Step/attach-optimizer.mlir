@@ -23,7 +23,8 @@ demi.variable @unused parameter "unused" : !t
 demi.variable @mean statistic "mean" : !t
 
 // CHECK-LABEL: @train
-// CHECK-SAME:  "loss"{{.*}}"grad_norm"{{.*}}"loss_scale"{{.*}}"lr"{{.*}}"skipped"
+// CHECK-SAME:  "loss"{{.*}}"grad_norm"{{.*}}"loss_scale"{{.*}}"lr"{{.*}}"skipped"{{.*}}"halted"
+// CHECK:       demi.write @halted
 // CHECK:       demi.write @loss_scale
 // CHECK:       %[[OLD:.*]] = demi.read @w.momentum_buffer
 // CHECK:       %[[V:.*]] = demi.select

@@ -1,2 +1,2 @@
-demi_add_unit_test(commands-test CheckpointTest.cpp DataTest.cpp LoopTest.cpp)
+demi_add_unit_test(commands-test CheckpointTest.cpp ContentsTest.cpp DataTest.cpp LoopTest.cpp)
 target_link_libraries(commands-test PRIVATE DemiTrain DemiTestPrograms)

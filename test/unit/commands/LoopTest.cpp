@@ -43,12 +43,17 @@ TEST_CASE("An epoch takes each sample once, in batches of the planned sizes") {
     BatchOptions options;
     options.steps = 1 + random() % 30;
     options.dropLast = samples >= size && random() % 2;
+    options.accumulate = 1 + random() % 3;
     BatchPlan plan(samples, size, options);
     Sampler sampler(plan, trial % 2 ? std::optional(trial) : std::nullopt);
 
     std::set<int64_t, std::greater<>> sizes;
-    for (int64_t step = 0; step < plan.steps; ++step)
-      sizes.insert(sampler.rowsOf(step).size());
+    for (int64_t step = 0; step < plan.steps; ++step) {
+      int64_t rows = std::ssize(sampler.rowsOf(step));
+      REQUIRE(rows <= size * options.accumulate);
+      for (; rows > 0; rows -= size)
+        sizes.insert(std::min(rows, size));
+    }
     REQUIRE(std::ranges::equal(sizes, plan.sizes()));
 
     std::vector<int64_t> rows = epochOf(sampler, plan, 1);

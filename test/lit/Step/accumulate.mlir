@@ -1,0 +1,39 @@
+// RUN: demi-opt %s --demi-attach-optimizer="accumulate=true whole-steps=false" | FileCheck %s --implicit-check-not="demi.write @w," --implicit-check-not="demi.write @mean,"
+// RUN: demi-opt %s --demi-attach-optimizer="accumulate=true" | FileCheck %s --check-prefix=BOTH
+
+!t = tensor<4xf32>
+demi.variable @w parameter "w" : !t
+demi.variable @mean statistic "mean" : !t
+
+// BOTH: @train{{.*}}demi.entry = "train"
+// BOTH: @accumulate{{.*}}demi.entry = "accumulate"
+// BOTH: @update{{.*}}demi.entry = "update"
+
+// A batch changes only accumulators. Its gradient weighs as much as its count.
+// CHECK-LABEL: demi.entry = "accumulate"
+// CHECK:       %[[OLD:.*]] = demi.read @mean :
+// CHECK:       %[[PENDING:.*]] = demi.read @mean.pending
+// CHECK:       demi.select %{{.*}}, %[[OLD]], %[[PENDING]]
+// CHECK:       %[[G:.*]] = demi.unary neg
+// CHECK:       demi.reshape %arg1
+// CHECK:       %[[WEIGHTED:.*]] = demi.binary mul %[[G]]
+// CHECK:       %[[SUM:.*]] = demi.binary add %{{.*}}, %[[WEIGHTED]]
+// CHECK-NEXT:  demi.write @w.gradient, %[[SUM]]
+// CHECK:       demi.write @mean.pending
+
+// CHECK-LABEL: @update()
+// CHECK:       demi.read @w.gradient
+// CHECK:       demi.write @w,
+// CHECK:       demi.write @mean,
+// CHECK:       demi.write @count
+// CHECK:       %[[ZERO:.*]] = demi.constant dense<0.000000e+00> : tensor<4xf32>
+// CHECK-NEXT:  demi.write @w.gradient, %[[ZERO]]
+func.func @train(%loss: tensor<f32>, %count: tensor<f32>, %x: !t)
+    -> (tensor<f32>, tensor<f32> {demi.name = "count"}, !t {demi.gradient = @w})
+    attributes {demi.entry = "train"} {
+  %old = demi.read @mean : !t
+  %new = demi.binary add %old, %x : !t
+  %g = demi.unary neg %x : !t
+  demi.write @mean, %new : !t
+  return %loss, %count, %g : tensor<f32>, tensor<f32>, !t
+}
