@@ -5,6 +5,43 @@
 
 include "mlir/Pass/PassBase.td"
 
+def SelectWeights : Pass<"onnx-select-weights", "::mlir::ModuleOp"> {
+  let summary = "Mark the weights that the user freezes, or wants trained";
+  let description = [{
+    The expressions are searched for in the names of float initializers, and
+    each must match one. `trainable` overrides the guess that a scalar is a
+    constant. It overrides the other guesses, such as that a tensor is a mask,
+    only by an expression that matches no ordinary weight.
+  }];
+  let options = [
+    ListOption<"freeze", "freeze", "std::string", "Weights not to train">,
+    ListOption<"trainable", "trainable", "std::string",
+               "If given, the only weights to train">];
+}
+
+def SwitchToTraining : Pass<"onnx-switch-to-training", "::mlir::ModuleOp"> {
+  let summary = "Put inference-mode dropout and batch norm in training mode";
+  let description = [{
+    A dropout whose mode is an input of the graph stays as it is.
+  }];
+  let options = [
+    Option<"dropout", "dropout", "bool", "false", "Switch `Dropout` nodes">,
+    Option<"batchNorm", "batch-norm", "bool", "false",
+           "Switch `BatchNormalization` nodes">];
+}
+
+def RestoreInference : Pass<"demi-restore-inference", "::mlir::func::FuncOp"> {
+  let summary = "Undo `onnx-switch-to-training` in a `run` entry";
+}
+
+def WarnOfTraps : Pass<"onnx-warn-of-traps", "::mlir::ModuleOp"> {
+  let summary = "Warn where a file would train another model than PyTorch's";
+  let description = [{
+    Each kind of trap gets one warning, with its cure. Weights that are not
+    trained are no concern.
+  }];
+}
+
 def BindShapes : Pass<"onnx-bind-shapes", "::mlir::ModuleOp"> {
   let summary = "Give the inputs of a graph their shapes, once for each variant";
   let description = [{

@@ -2,7 +2,11 @@
 
 #include "passes/Lower/Roles.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "dialects/demi/Annotations.h"
+#include "passes/FrozenWeights.h"
+#include "passes/Lower/GraphQueries.h"
+
+#include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
 #include <cstring>
@@ -15,27 +19,11 @@ using demi::ir::Role;
 /// The smallest magnitude that models use for "masked out".
 static constexpr float minMaskMagnitude = 1e4;
 
-static bool isOneOf(Operation *op, std::initializer_list<StringRef> types) {
-  auto node = dyn_cast<NodeOp>(op);
-  return node && !node.getDomain() &&
-         llvm::is_contained(types, node.getOpType());
-}
-
-static bool onlyRearranges(Operation *op) {
-  return isOneOf(op, {"Identity", "Cast", "CastLike", "Reshape", "Flatten",
-                      "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice"});
-}
-
-static bool ignoresValues(OpOperand &use) {
-  return isOneOf(use.getOwner(), {"Shape", "Size"}) ||
-         (isOneOf(use.getOwner(), {"CastLike"}) && use.getOperandNumber() == 1);
-}
-
 static bool stopsGradient(OpOperand &use) {
   Operation *op = use.getOwner();
   if (isOneOf(op, {"Cast"})) {
-    DictionaryAttr settings = cast<NodeOp>(op).getSettingsAttr();
-    auto to = settings ? settings.getAs<IntegerAttr>("to") : nullptr;
+    auto to =
+        dyn_cast_if_present<IntegerAttr>(findSetting(cast<NodeOp>(op), "to"));
     return to && !isa<FloatType>(getElementType(to.getInt(), op->getContext()));
   }
   if (isOneOf(op, {"Dropout", "Pad", "Resize", "Upsample"}))
@@ -46,20 +34,6 @@ static bool stopsGradient(OpOperand &use) {
          isOneOf(op, {"Equal", "Less", "LessOrEqual", "Greater",
                       "GreaterOrEqual", "IsNaN", "IsInf", "Floor", "Ceil",
                       "Round", "Sign", "ArgMax", "ArgMin", "Range", "OneHot"});
-}
-
-/// The uses of a value's elements, looking through ops that only move them.
-static SmallVector<OpOperand *> findUses(Value value) {
-  SmallVector<OpOperand *> uses;
-  SmallVector<Value> views = {value};
-  while (!views.empty())
-    for (OpOperand &use : views.pop_back_val().getUses()) {
-      if (use.getOperandNumber() == 0 && onlyRearranges(use.getOwner()))
-        llvm::append_range(views, use.getOwner()->getResults());
-      else if (!ignoresValues(use))
-        uses.push_back(&use);
-    }
-  return uses;
 }
 
 static bool isRunningStatistic(OpOperand *use) {
@@ -156,20 +130,40 @@ void RoleAnalysis::findReach(Operation *op) {
   }
 }
 
-/// Exporters also make initializers of what they fold: transposed weights, but
-/// scales and masks too.
+bool demi::lower::isExportersName(StringRef name) {
+  return name.starts_with("onnx::") ||
+         (name.consume_front("val_") && llvm::all_of(name, llvm::isDigit));
+}
+
 bool RoleAnalysis::isExportersOwn(InitializerOp initializer) const {
-  StringRef label = initializer.getLabel();
   return !initializer.getKind() &&
-         (hasTags || label.starts_with("onnx::") || label.starts_with("val_"));
+         (hasTags || isExportersName(initializer.getLabel()));
+}
+
+bool RoleAnalysis::canTrain(InitializerOp initializer) const {
+  return reach.lookup(initializer) > Reach::WithoutGradient &&
+         llvm::none_of(findUses(initializer), isRunningStatistic);
+}
+
+bool RoleAnalysis::mayBeScalarWeight(InitializerOp initializer) const {
+  auto values = dyn_cast<ElementsAttr>(initializer.getValue());
+  return values && isa<FloatType>(values.getElementType()) &&
+         values.getShapedType().getRank() == 0 && !initializer.getKind() &&
+         !isExportersOwn(initializer) && canTrain(initializer);
 }
 
 RoleAnalysis::Verdict RoleAnalysis::classify(InitializerOp initializer,
                                              ElementsAttr values) const {
+  auto frozen = [](StringRef reason) { return Verdict{Role::Frozen, reason}; };
+  if (auto selected =
+          initializer->getAttrOfType<BoolAttr>(ir::attr::selected)) {
+    auto reason = initializer->getAttrOfType<StringAttr>(ir::attr::reason);
+    return selected.getValue() ? Verdict()
+                               : frozen(reason ? reason.getValue() : "");
+  }
   SmallVector<OpOperand *> uses = findUses(initializer);
   if (llvm::any_of(uses, isRunningStatistic))
     return {Role::Statistic, "a running statistic of batch norm"};
-  auto frozen = [](StringRef reason) { return Verdict{Role::Frozen, reason}; };
   std::optional<StringRef> kind = initializer.getKind();
   if (kind && kind != "PARAMETER")
     return frozen(kind == "BUFFER" ? "the exporter tagged it as a buffer"

@@ -8,8 +8,12 @@
 
 namespace demi::lower {
 
+/// Whether a name is of the kind that PyTorch's exporters make up.
+bool isExportersName(llvm::StringRef name);
+
 /// An ONNX file does not say what was a parameter, so this goes by exporters'
-/// tags, by an initializer's uses and by its values.
+/// tags, by an initializer's uses and by its values. The user's own selection
+/// comes before all of those.
 class RoleAnalysis {
 public:
   struct Verdict {
@@ -24,6 +28,19 @@ public:
   Verdict classify(onnx_ir::InitializerOp initializer,
                    mlir::ElementsAttr values) const;
 
+  /// Whether a gradient reaches it, and no batch norm updates it.
+  bool canTrain(onnx_ir::InitializerOp initializer) const;
+
+  /// Whether only its rank of 0 keeps it from being trained.
+  bool mayBeScalarWeight(onnx_ir::InitializerOp initializer) const;
+
+  /// Exporters also make initializers of what they fold: transposed weights,
+  /// but scales and masks too.
+  bool isExportersOwn(onnx_ir::InitializerOp initializer) const;
+
+  /// Whether the exporter said what some initializers are, as dynamo does.
+  bool isTagged() const { return hasTags; }
+
   /// Whether an exporter seems to have made one initializer of several whose
   /// values were equal, as fresh biases and gains are.
   bool looksMerged(onnx_ir::InitializerOp initializer,
@@ -35,7 +52,6 @@ private:
 
   void findDataFlow(mlir::Operation *op);
   void findReach(mlir::Operation *op);
-  bool isExportersOwn(onnx_ir::InitializerOp initializer) const;
 
   /// The values that are computed from those of float inputs.
   llvm::DenseSet<mlir::Value> fromFloatData;

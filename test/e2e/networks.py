@@ -41,6 +41,7 @@ class Run:
     log: list
     weights: dict
     report: dict = field(default_factory=dict)
+    stderr: str = ""
 
     def column(self, key):
         return np.array([row[key] for row in self.log], dtype=float)
@@ -71,8 +72,8 @@ class Task:
     settings: dict
     path: Path | None = None
 
-    def export(self, folder, exporter="legacy"):
-        """Uses the two recipes that keep every parameter under its name."""
+    def export(self, folder, exporter="legacy", **options):
+        """Uses the two recipes that keep every parameter under its name, with any changes."""
         self.path = folder / f"{exporter}.onnx"
         if exporter == "legacy":
             recipe = {
@@ -95,7 +96,7 @@ class Task:
             self.path,
             input_names=list(self.inputs),
             output_names=["output"],
-            **recipe,
+            **recipe | options,
         )
         return self
 
@@ -105,8 +106,10 @@ class Task:
         return path
 
     def flags(self, **overrides):
-        pairs = (self.settings | overrides).items()
-        return [word for key, value in pairs for word in ("--" + key.replace("_", "-"), value)]
+        words = []
+        for key, value in (self.settings | overrides).items():
+            words += ["--" + key.replace("_", "-")] + ([] if value is True else [value])
+        return words
 
     def train(self, demi, env=None, **overrides):
         """Runs `demi train`. Keywords are flags that replace the task's settings."""
@@ -117,11 +120,12 @@ class Task:
         log.unlink(missing_ok=True)
         data = self.save_data(demi.folder / "data.npz")
         outputs = ("--log", log, "--report", report, "-o", weights)
-        demi("train", self.path, "--data", data, "--no-shuffle", *outputs, *flags, env=env)
+        result = demi("train", self.path, "--data", data, "--no-shuffle", *outputs, *flags, env=env)
         return Run(
             [json.loads(line) for line in log.read_text().splitlines()],
             load_file(weights),
             json.loads(report.read_text()),
+            result.stderr,
         )
 
     def run(self, demi, *flags):
@@ -142,6 +146,8 @@ class Task:
             rows = batches[step % len(batches)]
             output = module(*(tensor[rows] for tensor in self.inputs.values()))
             labels = None if self.labels is None else self.labels[rows]
+            if settings.get("shift_labels"):
+                output, labels = output[:, :-1], labels[:, 1:]
             loss = LOSSES[settings["loss"]](output, labels)
             optimizer.zero_grad()
             loss.backward()
