@@ -101,22 +101,22 @@ struct EmitGPUKernels : demi::impl::EmitGPUKernelsBase<EmitGPUKernels> {
     ThreadBuilder::addDialects(registry);
   }
 
-  template <typename... Ops>
-  void emitAll() {
+  void runOnOperation() override {
     Block *kernels = ThreadBuilder::createModule(getOperation());
     // Profilers and sanitizers list these among the libraries' kernels.
-    emitDistinct<Ops...>(
+    emitDistinct<FusionOp, PoolOp, PoolGradOp, ScatterAddOp>(
         getOperation(), "demi_", [&](Operation *op, StringRef name) {
           ThreadBuilder b(op, name, kernels, architecture);
-          Grid grid = TypeSwitch<Operation *, Grid>(op).Case<Ops...>(
-              [&](auto launch) { return emitGPUKernel(b, launch); });
+          Grid grid = TypeSwitch<Operation *, Grid>(op)
+                          .Case<FusionOp, PoolOp, PoolGradOp>([&](auto launch) {
+                            return emitGPUKernel(b, launch);
+                          })
+                          .Case([&](ScatterAddOp scatter) {
+                            return emitGPUKernel(b, scatter, deterministic);
+                          });
           op->setAttr(attr::tasks, b.getI64IntegerAttr(grid.blocks));
           op->setAttr(attr::threads, b.getI64IntegerAttr(grid.threads));
         });
-  }
-
-  void runOnOperation() override {
-    emitAll<FusionOp, PoolOp, PoolGradOp, ScatterAddOp>();
   }
 };
 } // namespace

@@ -15,8 +15,9 @@ namespace demi {
 Grid emitGPUKernel(ThreadBuilder &b, ir::FusionOp op);
 Grid emitGPUKernel(ThreadBuilder &b, ir::PoolOp op);
 Grid emitGPUKernel(ThreadBuilder &b, ir::PoolGradOp op);
-/// The kernel adds to its result, which must start as zeros.
-Grid emitGPUKernel(ThreadBuilder &b, ir::ScatterAddOp op);
+/// The kernel adds to its result, which must start as zeros. If it `isOrdered`,
+/// it does so in the order of the indices, and with no atomics.
+Grid emitGPUKernel(ThreadBuilder &b, ir::ScatterAddOp op, bool isOrdered);
 
 } // namespace demi
 

@@ -161,6 +161,7 @@ void Product::findAlgorithms(const Problem &problem, const PlanLimits &limits) {
                 CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
                 limits.workspaceBytes);
   // The other schemes round the partial sums of split-K to the result's type.
+  // This one adds them in a step of its own, so its results also repeat.
   set<uint32_t>(blas.preferenceSet, preference,
                 CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);

@@ -54,7 +54,7 @@ struct PlanLimits {
 class Blas;
 class Dnn;
 std::shared_ptr<Blas> loadBlas(const Device &device);
-std::shared_ptr<Dnn> loadDnn(const Device &device);
+std::shared_ptr<Dnn> loadDnn(const Device &device, bool deterministic = false);
 
 // These take no empty buffer.
 std::unique_ptr<Operator> createMatMul(Blas &, const format::MatMulT &,

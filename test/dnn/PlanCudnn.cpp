@@ -54,7 +54,9 @@ int main(int argc, char **argv) {
     if (argc == 2 && std::string_view(argv[1]) == "--describe") {
       describeDevice();
     } else if (argc == 3) {
-      planProgram(readProgram(argv[1]), test::Planner(argv[2]));
+      Program program = readProgram(argv[1]);
+      planProgram(program,
+                  test::Planner(argv[2], program.description.deterministic));
     } else {
       std::cerr << usage;
       return 2;

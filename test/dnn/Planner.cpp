@@ -15,7 +15,8 @@ namespace demi::test {
 
 namespace dnn = cuda::dnn;
 
-Planner::Planner(const std::filesystem::path &description) {
+Planner::Planner(const std::filesystem::path &description, bool deterministic) {
+  target.deterministic = deterministic;
   std::ifstream file(description);
   std::getline(file, target.description, '\0');
   size_t key = target.description.find("\"deviceVer\"");

@@ -16,7 +16,8 @@ namespace demi::test {
 class Planner {
 public:
   /// `description` is a file of cuDNN's JSON, such as those in devices/.
-  explicit Planner(const std::filesystem::path &description);
+  explicit Planner(const std::filesystem::path &description,
+                   bool deterministic = false);
 
   /// Returns the engine's name, or "" for a launch that is not cuDNN's or needs
   /// no new plan. Throws `demi::Error` if there is no plan.

@@ -13,8 +13,9 @@ using Catch::Matchers::StartsWith;
 using demi::format::Direction;
 using demi::format::ElementType;
 
-static Planner plannerFor(const std::string &architecture) {
-  return Planner(DEMI_DEVICES "/" + architecture + ".json");
+static Planner plannerFor(const std::string &architecture,
+                          bool deterministic = false) {
+  return Planner(DEMI_DEVICES "/" + architecture + ".json", deterministic);
 }
 
 TEST_CASE("Every kind of convolution has a plan") {
@@ -40,6 +41,20 @@ TEST_CASE("Attention with every option has a plan in both directions") {
                    .ratio = 0.1};
   Planner planner = plannerFor("sm_80");
   CHECK_THAT(planner.plan(of.launch(Direction::Forward)), StartsWith("eng"));
+  CHECK_THAT(planner.plan(of.launch(Direction::InputGradient)),
+             StartsWith("eng"));
+}
+
+TEST_CASE("Gradients have deterministic plans") {
+  Planner planner = plannerFor("sm_90", /*deterministic=*/true);
+  for (const ConvolutionCase &of : convolutionCases())
+    for (Direction direction :
+         {Direction::InputGradient, Direction::WeightGradient}) {
+      CAPTURE(of.name, direction);
+      CHECK_THAT(planner.plan(of.launch(direction, ElementType::F16)),
+                 StartsWith("eng"));
+    }
+  AttentionCase of{.name = "", .causal = true, .ratio = 0.1};
   CHECK_THAT(planner.plan(of.launch(Direction::InputGradient)),
              StartsWith("eng"));
 }

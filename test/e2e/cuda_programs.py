@@ -42,17 +42,17 @@ class Cuda:
             "DEMI_STAND_IN_KERNELS": str(self.demi.folder),
         } | {f"DEMI_STAND_IN_{name.upper()}": str(value) for name, value in switches.items()}
 
-    def compile(self, network, precision, architecture=90):
+    def compile(self, network, precision, architecture=90, deterministic=False):
         """Exports and compiles each thing once."""
         folder = self.demi.folder
         if network not in self.exports:
             self.exports[network] = cuda_runs.export(network, folder)
         *step, dimensions = self.exports[network]["compile"]
         program = Program(
-            folder / f"{network}-{precision}-{architecture}" / "program.demi",
+            folder / f"{network}-{precision}-{architecture}-{deterministic}" / "program.demi",
             folder / f"{network}.onnx",
             folder / f"{network}.safetensors",
-            [*step, "--precision", precision],
+            [*step, "--precision", precision, *["--deterministic"] * deterministic],
             self.exports[network]["train"],
         )
         if not program.path.exists():

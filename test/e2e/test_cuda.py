@@ -1,6 +1,7 @@
 """The real CUDA runtime, on stand-ins that run the real kernels' IR, does as the CPU does."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def test_overflows_are_skipped_as_on_the_cpu(cuda, demi, demi_run):
         "data",
         None,
     }
-    assert run.log[0]["skipped"] and run.log[-1]["loss_scale"] < run.log[0]["loss_scale"]
+    assert run.log[1]["skipped"] and run.log[-1]["loss_scale"] < run.log[0]["loss_scale"]
 
 
 def test_a_step_is_one_graph_and_allocates_nothing(cuda, demi_run, tmp_path):
@@ -96,6 +97,26 @@ def test_a_step_is_one_graph_and_allocates_nothing(cuda, demi_run, tmp_path):
     for name in "cuLaunchKernel", "cublasLtMatmul", "cuMemAlloc", "cuStreamSynchronize":
         assert many[name] == few[name], name
     assert not many.get("violations")
+
+
+@pytest.mark.parametrize("network", ["cnn", "fused-bert"])
+def test_a_deterministic_program_repeats_itself(cuda, demi_run, tmp_path, network):
+    def train_once(deterministic, **switches):
+        program = cuda.compile(network, "fp16", 90, deterministic)
+        env = cuda.stand_ins(counts=tmp_path / "counts.json", **switches)
+        flags = ["--data", program.data, "--steps", 1, "--drop-last", "-o", "out.safetensors"]
+        demi_run("train", program.path, *flags, env=env)
+        counts = json.loads((tmp_path / "counts.json").read_text())
+        assert not counts.get("violations")
+        risks = {"calls of nondeterministic engines", "cuEventElapsedTime"} & counts.keys()
+        risks |= {"atomics"} if re.search(r"\b(atom|red)\.", program.ptx.read_text()) else set()
+        return risks, (tmp_path / "out.safetensors").read_bytes()
+
+    risks, weights = train_once(True, backward=0)
+    assert not risks
+    assert train_once(True, backward=1)[1] == weights
+    if network == "fused-bert":
+        assert len(train_once(False)[0]) == 3
 
 
 def test_a_model_is_compiled_for_the_gpu_at_hand(cuda, demi, tmp_path):

@@ -13,8 +13,9 @@ namespace demi::cuda {
 
 class Dnn {
 public:
-  explicit Dnn(const Device &device) {
+  Dnn(const Device &device, bool deterministic) {
     target.capability = device.architecture;
+    target.deterministic = deterministic;
     check(DEMI_DNN_FUNCTION(cudnnCreate)(&target.handle), "cudnnCreate");
   }
   Dnn(const Dnn &) = delete;
@@ -113,8 +114,8 @@ DeviceMemory uploadOffset(int64_t offset) {
 
 } // namespace
 
-std::shared_ptr<Dnn> loadDnn(const Device &device) {
-  return std::make_shared<Dnn>(device);
+std::shared_ptr<Dnn> loadDnn(const Device &device, bool deterministic) {
+  return std::make_shared<Dnn>(device, deterministic);
 }
 
 std::unique_ptr<Operator> createConvolution(Dnn &library,

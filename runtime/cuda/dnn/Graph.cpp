@@ -104,6 +104,8 @@ public:
       return graph.create_execution_plans(
           {fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
     });
+    if (target.deterministic)
+      graph.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC});
   }
 
   fe::graph::Graph graph;
@@ -161,7 +163,8 @@ Graph::Graph(const AttentionProblem &problem, const Target &target)
            statistics = state->input(*problem.statistics);
     auto [dq, dk, dv] = graph.sdpa_backward(
         q, k, v, y, dy, statistics,
-        state->attributesOf<SDPA_backward_attributes>(problem));
+        state->attributesOf<SDPA_backward_attributes>(problem)
+            .set_deterministic_algorithm(target.deterministic));
     state->output(dq, gradients->q);
     state->output(dk, gradients->k);
     state->output(dv, gradients->v);

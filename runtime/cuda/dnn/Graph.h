@@ -72,6 +72,8 @@ struct Target {
   int capability = 0;
   cudnnHandle_t handle = nullptr;
   std::string description;
+  /// Whether plans must give the same bits in every run.
+  bool deterministic = false;
 };
 
 /// Call this before anything below, with `dlopen`'s handle for cuDNN. The

@@ -113,9 +113,10 @@ static Plans buildPlans(const Problem &problem, const Target &target,
     std::vector<int64_t> engines = pickEngines(graph, limits);
     return {std::move(graph), std::move(engines)};
   } catch (const Error &error) {
-    throw Error("cuDNN has no plan for it on sm_" +
-                std::to_string(target.capability) + ": " +
-                condense(error.what()) + "\nnote: " + remedy);
+    throw Error(std::string("cuDNN has no ") +
+                (target.deterministic ? "deterministic " : "") +
+                "plan for it on sm_" + std::to_string(target.capability) +
+                ": " + condense(error.what()) + "\nnote: " + remedy);
   }
 }
 

@@ -1,4 +1,5 @@
 // RUN: demi-opt %s --split-input-file --demi-decompose=gpu --demi-fuse=gpu --demi-emit-gpu-kernels | FileCheck %s
+// RUN: demi-opt %s --split-input-file --demi-decompose=gpu --demi-fuse=gpu --demi-emit-gpu-kernels=deterministic | FileCheck %s --check-prefix=ORDERED --implicit-check-not=atomicrmw
 // The numbers are checked against the interpreter, in test/unit/compiler.
 
 !t = tensor<256x256xf32>
@@ -75,6 +76,7 @@ func.func @positions_are_narrow_where_they_fit(%x: tensor<1024xf32>, %y: tensor<
 // CHECK-LABEL: @a_scatter_is_a_kernel
 // CHECK:       demi.scatter_add {{.*}}demi.kernel = "demi_scatter0"
 // CHECK:       llvm.atomicrmw fadd
+// ORDERED:     llvm.func @demi_scatter0
 func.func @a_scatter_is_a_kernel(%g: tensor<16x8xf32>, %i: tensor<16xi64>) -> tensor<50x8xf32> {
   %0 = demi.scatter_add %g[%i] axis 0 : tensor<16x8xf32>, tensor<16xi64> -> tensor<50x8xf32>
   return %0 : tensor<50x8xf32>

@@ -22,6 +22,7 @@ struct Engine {
   int64_t index;
   std::optional<cudnnBackendNumericalNote_t> note;
   int64_t workspaceBytes;
+  bool isDeterministic = true;
 };
 
 namespace {
@@ -31,7 +32,7 @@ namespace {
 constexpr Engine engines[] = {
     {0, CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION, 0},
     {1, CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS, 0},
-    {2, CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 4099},
+    {2, CUDNN_NUMERICAL_NOTE_TENSOR_CORE, 4099, /*isDeterministic=*/false},
     {3, std::nullopt, 131}};
 
 std::set<cudnnHandle_t> handles;
@@ -71,7 +72,7 @@ std::span<const Engine> enginesFor(const Descriptor &heuristic) {
   bool isFallback = heuristic.get<cudnnBackendHeurMode_t>(
                         CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK;
   if (!heuristic.graph->operations[0].isConvolution())
-    return std::span(engines).subspan(2, 1);
+    return std::span(engines).subspan(2);
   return std::span(engines).subspan(isFallback ? 3 : 0);
 }
 
@@ -207,8 +208,11 @@ void getAttribute(cudnnBackendDescriptor_t handle, Descriptor::Name name,
         CUDNN_TYPE_INT64, {engineOf(CUDNN_BACKEND_ENGINE_DESCRIPTOR)->index});
   case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE: {
     std::vector<cudnnBackendNumericalNote_t> notes;
-    if (auto note = engineOf(CUDNN_BACKEND_ENGINE_DESCRIPTOR)->note)
-      notes.push_back(*note);
+    const Engine &engine = *engineOf(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    if (engine.note)
+      notes.push_back(*engine.note);
+    if (!engine.isDeterministic)
+      notes.push_back(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC);
     return query.answer(CUDNN_TYPE_NUMERICAL_NOTE, notes);
   }
   case CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE:
@@ -227,6 +231,8 @@ void execute(CUstream stream, const Descriptor &plan, const Descriptor &pack) {
           "the variant pack has {} ids for {} pointers", ids.size(),
           pointers.size());
 
+  if (!plan.engine->isDeterministic)
+    count("calls of nondeterministic engines");
   Work work{"cudnnBackendExecute", {}, {}, {}};
   Bindings bindings;
   auto bind = [&](const Tensor &tensor, std::vector<Range> &ranges) {

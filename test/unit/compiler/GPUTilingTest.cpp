@@ -120,6 +120,23 @@ TEST_CASE("GPU kernels pool through any window") {
   checkSeeds(buildPool, 15, 1e-6);
 }
 
+TEST_CASE("A deterministic scatter adds in the order that the CPU does") {
+  for (int seed = 0; seed < 12; ++seed) {
+    Graph g(seed);
+    int64_t outer = choose(g, {1, 1, 3}), inner = choose(g, {1, 5, 33});
+    int64_t extent = drawSize(g, 70), count = drawSize(g, 300);
+    // These are not whole numbers, so another order gives other bits.
+    Tensor updates = g.argument(g.drawFloats({outer, count, inner}));
+    Tensor indices = g.indices({count}, -extent, extent - 1);
+    g.finish({g.make<ScatterAddOp>(updates.type().clone({outer, extent, inner}),
+                                   updates.value(), indices.value(), 1)});
+    INFO(g.text());
+    CHECK(findDifference(
+              compileAndRun(g, "cuda:sm_90", 1, /*deterministic=*/true),
+              compileAndRun(g, "cpu:avx2")) == "");
+  }
+}
+
 TEST_CASE("GPU kernels stay within the limits of a launch") {
   Graph graph;
   Tensors tensors;

@@ -67,13 +67,14 @@ std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus) {
   return targets;
 }
 
-Program compile(const Graph &graph, StringRef target, StageDump dump) {
+Program compile(const Graph &graph, StringRef target, StageDump dump,
+                bool deterministic) {
   OwningOpRef<ModuleOp> copy = graph.module().clone();
   PassManager manager(graph.getContext());
   addBackendPasses(manager, target);
   if (failed(manager.run(*copy)))
     throw std::runtime_error("the back end's passes failed");
-  return emitProgram(*copy, target, dump);
+  return emitProgram(*copy, target, dump, deterministic);
 }
 
 Outcome run(const Graph &graph, const Program &program, int threads) {
@@ -110,19 +111,22 @@ Outcome run(const Graph &graph, const Program &program, int threads) {
       });
 }
 
-Outcome compileAndRun(const Graph &graph, StringRef target, int threads) {
+Outcome compileAndRun(const Graph &graph, StringRef target, int threads,
+                      bool deterministic) {
 #ifdef DEMI_STAND_IN_DIR
   if (StringRef gpu = target; gpu.consume_front("cuda:sm_")) {
     standin::KernelFolder folder;
     standin::Setting device("DEMI_STAND_IN_CAPABILITY", gpu.str());
-    Program program = compile(graph, target, StageDump(folder.path));
+    Program program =
+        compile(graph, target, StageDump(folder.path), deterministic);
     auto runWith = [&](const char *isBackward) {
       standin::Setting order("DEMI_STAND_IN_BACKWARD", isBackward);
       return run(graph, program);
     };
     Outcome forward = runWith("0");
-    // A scatter adds in the order of its threads.
-    std::string difference = findDifference(runWith("1"), forward, 1e-6);
+    // An atomic scatter adds in the order of its threads.
+    std::string difference =
+        findDifference(runWith("1"), forward, deterministic ? 0 : 1e-6);
     if (!difference.empty())
       throw std::runtime_error("the threads' order matters: " + difference);
     return forward;

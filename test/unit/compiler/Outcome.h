@@ -27,14 +27,14 @@ std::vector<std::string> hostTargets();
 std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus);
 
 Program compile(const Graph &graph, llvm::StringRef target,
-                StageDump dump = StageDump());
+                StageDump dump = StageDump(), bool deterministic = false);
 
 /// Calls the graph's program in memory that is full of NaNs.
 Outcome run(const Graph &graph, const Program &program, int threads = 2);
 
 /// A program for CUDA runs on the stand-ins, with its threads in both orders.
 Outcome compileAndRun(const Graph &graph, llvm::StringRef target,
-                      int threads = 2);
+                      int threads = 2, bool deterministic = false);
 
 /// Describes the first tensor that differs; empty if none does. A finite float
 /// may be off by `tolerance` times its size plus its tensor's root mean square
