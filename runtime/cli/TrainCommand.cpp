@@ -216,8 +216,10 @@ void TrainCommand::takeSteps(Commentary &commentary) {
 }
 
 void TrainCommand::train() {
-  std::vector<std::string> inputs =
-      inputNames(*runtime.entries(format::EntryKind::Train).front());
+  format::EntryKind kind = request.training.batches.accumulate > 1
+                               ? format::EntryKind::Accumulate
+                               : format::EntryKind::Train;
+  std::vector<std::string> inputs = inputNames(*runtime.entries(kind).front());
   noteUnusedArrays(data.train, inputs);
   if (data.eval && data.eval->path() != data.train.path())
     noteUnusedArrays(*data.eval, inputs);
