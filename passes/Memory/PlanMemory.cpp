@@ -167,7 +167,12 @@ struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
 
     Builder b(module);
     ArenaAllocator state(layout.alignment);
-    for (auto variable : module.getOps<VariableOp>())
+    // Accumulators come last, so that a runtime can leave them out.
+    auto ordered = llvm::to_vector(module.getOps<VariableOp>());
+    std::stable_partition(ordered.begin(), ordered.end(), [](VariableOp op) {
+      return op.getRole() != Role::Accumulator;
+    });
+    for (VariableOp variable : ordered)
       variable->setAttr(attr::offset, b.getI64IntegerAttr(state.allocate(
                                           bytesOf(variable.getType()))));
     module->setAttr(attr::stateBytes, b.getI64IntegerAttr(state.size()));

@@ -4,7 +4,7 @@
 
 #include "runtime/cli/Quantities.h"
 #include "runtime/cli/Settings.h"
-#include "runtime/format/Buffer.h"
+#include "runtime/format/Accumulators.h"
 #include "runtime/format/Controls.h"
 #include "runtime/format/CpuFeatures.h"
 #include "runtime/format/Text.h"
@@ -150,10 +150,15 @@ void inspect(const std::filesystem::path &path, const Program &program,
     printField(stream, "optimizer") << escaped(description.optimizer) << "\n";
   printRecipe(description, stream);
   printVariables(program, stream);
+  uint64_t state = stateBytesInUse(description);
   printField(stream, "memory")
-      << formatBytes(description.state_bytes + description.scratch_bytes)
-      << ": " << formatBytes(description.state_bytes) << " of state, "
-      << formatBytes(description.scratch_bytes) << " of scratch\n";
+      << formatBytes(state + description.scratch_bytes) << ": "
+      << formatBytes(state) << " of state, "
+      << formatBytes(description.scratch_bytes) << " of scratch";
+  if (state < description.state_bytes)
+    stream << "; --accumulate adds "
+           << formatBytes(description.state_bytes - state);
+  stream << "\n";
   printField(stream, "code") << formatBytes(description.code_bytes) << "\n";
   for (const auto &entry : description.entries)
     if (entry->kind != format::EntryKind::Prepare)

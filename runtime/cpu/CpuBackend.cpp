@@ -9,7 +9,7 @@
 #include "runtime/cpu/Operator.h"
 #include "runtime/cpu/Pages.h"
 #include "runtime/cpu/Threads.h"
-#include "runtime/format/Buffer.h"
+#include "runtime/format/Accumulators.h"
 #include "runtime/format/CpuFeatures.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/Text.h"
@@ -197,7 +197,7 @@ static bool isTooSmallToShare(const DescriptionT &description) {
 std::unique_ptr<Backend> createBackend(const Program &program, int threads) {
   const DescriptionT &description = program.description;
   checkFeatures(description);
-  checkFitsInMemory(description.state_bytes + description.scratch_bytes);
+  checkFitsInMemory(stateBytesInUse(description) + description.scratch_bytes);
   if (threads == 0 && isTooSmallToShare(description))
     threads = 1;
   return std::make_unique<CpuBackend>(program, chooseTeamSize(threads));

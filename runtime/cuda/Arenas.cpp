@@ -3,7 +3,7 @@
 #include "runtime/cuda/Arenas.h"
 
 #include "runtime/cuda/Operator.h"
-#include "runtime/format/Buffer.h"
+#include "runtime/format/Accumulators.h"
 #include "runtime/format/Error.h"
 
 #include <algorithm>
@@ -14,12 +14,15 @@ using namespace demi::format;
 namespace demi::cuda {
 
 Arenas::Arenas(const DescriptionT &description, CUstream stream)
-    : stream(stream), scratchOffset(aligned(description.state_bytes)),
+    : stream(stream), accumulatorOffset(stateBytesInUse(description)),
+      accumulatorBytes(description.state_bytes - accumulatorOffset),
+      scratchOffset(aligned(accumulatorOffset)),
       bytes(std::max(scratchOffset + description.scratch_bytes, alignment)),
       memory(allocate(bytes, "its tensors")) {
   driver().memsetD8Async(memory.get(), 0, bytes, stream);
-  void *mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void *mapping =
+      mmap(nullptr, bytes + accumulatorBytes, PROT_READ | PROT_WRITE,
+           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED)
     throw Error("the program needs " + std::to_string(bytes >> 20) +
                 " MiB of address space, which the system refused\nnote: raise "
@@ -27,9 +30,24 @@ Arenas::Arenas(const DescriptionT &description, CUstream stream)
   mirror = static_cast<std::byte *>(mapping);
 }
 
-Arenas::~Arenas() { munmap(mirror, bytes); }
+Arenas::~Arenas() { munmap(mirror, bytes + accumulatorBytes); }
 
-ByteRange Arenas::rangeOf(const BufferT &buffer) const {
+std::byte *Arenas::mirrorOf(CUdeviceptr address) const {
+  if (accumulators.get() && address - accumulators.get() < accumulatorBytes)
+    return mirror + bytes + (address - accumulators.get());
+  return mirror + (address - memory.get());
+}
+
+ByteRange Arenas::rangeOf(const BufferT &buffer) {
+  if (buffer.arena == Arena::State && accumulatorBytes > 0 &&
+      buffer.offset >= accumulatorOffset) {
+    if (!accumulators.get()) {
+      accumulators = allocate(accumulatorBytes, "accumulated gradients");
+      driver().memsetD8Async(accumulators.get(), 0, accumulatorBytes, stream);
+    }
+    CUdeviceptr begin = accumulators.get() + buffer.offset - accumulatorOffset;
+    return {begin, begin + byteCount(buffer)};
+  }
   CUdeviceptr begin = memory.get() + buffer.offset +
                       (buffer.arena == Arena::Scratch ? scratchOffset : 0);
   return {begin, begin + byteCount(buffer)};
@@ -69,7 +87,7 @@ void Arenas::releaseViews() {
   handToDevice();
   viewed.clear();
   // Only advice: the pages are given back to the system.
-  madvise(mirror, bytes, MADV_DONTNEED);
+  madvise(mirror, bytes + accumulatorBytes, MADV_DONTNEED);
 }
 
 void Arenas::handToDevice() {

@@ -9,7 +9,8 @@
 
 namespace demi::cuda {
 
-/// Both arenas in one allocation. The host sees them through a mirror, of which
+/// Both arenas in one allocation, but for the accumulators, which get theirs
+/// when they are first needed. The host sees them through a mirror, of which
 /// only the parts that it has viewed take memory and are ever copied. Those
 /// belong to one side at a time, and are copied when that changes.
 class Arenas {
@@ -20,9 +21,11 @@ public:
   Arenas &operator=(const Arenas &) = delete;
   ~Arenas();
 
-  size_t size() const { return bytes; }
+  size_t size() const {
+    return bytes + (accumulators.get() ? accumulatorBytes : 0);
+  }
   /// The buffer's device addresses.
-  ByteRange rangeOf(const format::BufferT &buffer) const;
+  ByteRange rangeOf(const format::BufferT &buffer);
 
   /// The buffer in the mirror, once all queued work is done.
   std::byte *view(const format::BufferT &buffer);
@@ -35,14 +38,12 @@ public:
   void handToHost();
 
 private:
-  std::byte *mirrorOf(CUdeviceptr address) const {
-    return mirror + (address - memory.get());
-  }
+  std::byte *mirrorOf(CUdeviceptr address) const;
   void download(ByteRange range);
 
   CUstream stream;
-  size_t scratchOffset, bytes;
-  DeviceMemory memory;
+  size_t accumulatorOffset, accumulatorBytes, scratchOffset, bytes;
+  DeviceMemory memory, accumulators;
   std::byte *mirror;
   /// Coalesced.
   std::vector<ByteRange> viewed;

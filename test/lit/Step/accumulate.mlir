@@ -1,5 +1,10 @@
 // RUN: demi-opt %s --demi-attach-optimizer="accumulate=true whole-steps=false" | FileCheck %s --implicit-check-not="demi.write @w," --implicit-check-not="demi.write @mean,"
 // RUN: demi-opt %s --demi-attach-optimizer="accumulate=true" | FileCheck %s --check-prefix=BOTH
+// RUN: demi-opt %s --demi-attach-optimizer="accumulate=true" --demi-decompose --demi-fuse --demi-plan-memory | FileCheck %s --check-prefix=PLACED
+
+// A runtime can leave out the accumulators, which end the state.
+// PLACED: demi.state_bytes = [[#END:]]
+// PLACED: @w.gradient accumulator {{.*}}demi.offset = [[#END-64]]
 
 !t = tensor<4xf32>
 demi.variable @w parameter "w" : !t
