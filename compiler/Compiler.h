@@ -241,6 +241,9 @@ struct Compilation {
   Report report;
 };
 
+/// For `CompileOptions::policyText`. A pipe can be read only once.
+std::string readPolicyText(const std::filesystem::path &path);
+
 Compilation compile(const Model &model, const CompileOptions &options);
 
 /// Writes `model` in mixed precision to `destination`.

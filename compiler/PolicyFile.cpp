@@ -47,19 +47,15 @@ public:
   explicit PolicyReader(const std::filesystem::path &path) {
     policy.path = path;
   }
-  Policy run();
+  Policy run(const std::string &text);
 
 private:
-  [[noreturn]] void refuseFile(const std::string &complaint) const {
-    throw Error(escaped(policy.path.string()) + ": " + complaint);
-  }
   [[noreturn]] void refuse(const Entry &entry,
                            const std::string &complaint) const {
     policy.refuse(entry.place.line, complaint);
   }
 
-  std::string readText() const;
-  toml::table parse() const;
+  toml::table parse(const std::string &text) const;
   std::vector<Entry> open(const Entry &table) const;
   void checkVersion(const Entry &entry) const;
   Policy::Rule readRule(const Entry &entry) const;
@@ -70,8 +66,11 @@ private:
 };
 } // namespace demi
 
-std::string PolicyReader::readText() const {
-  std::ifstream file(policy.path, std::ios::binary);
+std::string demi::readPolicyText(const std::filesystem::path &path) {
+  auto refuseFile = [&](const std::string &complaint) {
+    throw Error(escaped(path.string()) + ": " + complaint);
+  };
+  std::ifstream file(path, std::ios::binary);
   std::string text;
   char block[1 << 14];
   while (text.size() <= mostBytes &&
@@ -95,8 +94,7 @@ std::string PolicyReader::readText() const {
   return text;
 }
 
-toml::table PolicyReader::parse() const {
-  std::string text = readText();
+toml::table PolicyReader::parse(const std::string &text) const {
   unsigned number = 0;
   for (StringRef line : llvm::split(text, '\n')) {
     ++number;
@@ -192,8 +190,8 @@ Policy::CustomOp PolicyReader::readCustomOp(const Entry &entry) const {
   return custom;
 }
 
-Policy PolicyReader::run() {
-  toml::table root = parse();
+Policy PolicyReader::run(const std::string &text) {
+  toml::table root = parse(text);
   std::vector<Entry> entries = getEntries(root);
   // A newer file may have keys that this version would call unknown.
   for (const Entry &entry : entries)
@@ -216,6 +214,9 @@ Policy PolicyReader::run() {
   return std::move(policy);
 }
 
-Policy Policy::read(const std::filesystem::path &path) {
-  return path.empty() ? Policy() : PolicyReader(path).run();
+Policy Policy::read(const std::filesystem::path &path,
+                    const std::optional<std::string> &text) {
+  if (path.empty())
+    return Policy();
+  return PolicyReader(path).run(text ? *text : readPolicyText(path));
 }
