@@ -82,6 +82,8 @@ static std::string describeFault(const StepResult &result) {
   std::string place = placeOf(result);
   if (result.overflow == Overflow::Data)
     return place + " holds inf or NaN";
+  if (result.overflow == Overflow::LossScale)
+    return "its scaled gradients overflowed";
   if (result.overflow == Overflow::Precision)
     return (place.empty() ? "a value" : place) +
            " overflowed in half precision";
@@ -98,8 +100,10 @@ void Commentary::explain(const StepResult &result) {
               << " overflowed in half precision, so the step was taken again "
                  "with this policy:\n"
               << formatWideningPolicy(result.widened) << std::flush;
-  if (!result.skipped || result.overflow == Overflow::None ||
-      result.overflow == Overflow::LossScale)
+  // A steered scale overflows now and then by design.
+  bool isRoutine =
+      result.overflow == Overflow::LossScale && !request.training.lossScale;
+  if (!result.skipped || result.overflow == Overflow::None || isRoutine)
     return;
   int64_t lines = ++skipsFor(result.overflow).explained;
   if (lines <= linesPerCause)
@@ -159,7 +163,6 @@ void Commentary::warnOfSkips() {
          "--precision bf16 has the range of fp32");
   warnOf(Overflow::Model, "whose loss or gradients were not finite",
          "a lower --lr may help");
-  // A steered scale overflows now and then by design.
   if (request.training.lossScale)
     warnOf(Overflow::LossScale, "whose scaled gradients overflowed",
            "lower --loss-scale, or leave it at auto");

@@ -115,7 +115,8 @@ static bool fits(const Checkpoint::Tensor &tensor, const VariableT &variable) {
                                 const std::string &remedy) {
   throw Error(escaped(file) + ": the checkpoint is of " + problem +
               "\nnote: resume with " + remedy +
-              " that the run had, or choose another --checkpoint");
+              " that the run had, or choose another --checkpoint\n"
+              "note: a new run can start from this file with --weights");
 }
 
 void Checkpointer::checkTensors(const Checkpoint &saved,

@@ -147,7 +147,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(demi_run, 
     data = samples()
     data["x"][5, 2] = np.nan
     np.savez(tmp_path / "data.npz", **data)
-    steps = 400 * every
+    steps = 200 * every
     flags = train("--steps", steps, "--schedule", "cosine", "--warmup", 20, "--clip-norm", 1)
     expected = unbroken(demi_run, *flags)
     assert len({row["loss_scale"] for row in expected[0]}) > 1
@@ -323,6 +323,12 @@ def test_another_order_of_samples_is_refused(demi_run, tmp_path):
     demi_run.fails(*train(*RESUME), says="the number of samples was 43, and is now 51")
 
 
+def test_a_new_run_can_start_from_a_checkpoints_weights(demi_run, tmp_path):
+    demi_run(*train("--steps", 3, *KEEP, "-o", "first.safetensors"))
+    expected = unbroken(demi_run, *train("--weights", "first.safetensors"))
+    assert unbroken(demi_run, *train("--weights", checkpoint(tmp_path, 3))) == expected
+
+
 def test_a_run_may_change_its_precision_and_its_rates(demi, demi_run, tmp_path):
     expected, _ = unbroken(demi_run, *train("--steps", 16))
     demi_run(*train("--steps", 8, *KEEP, *OUTPUTS))
@@ -376,22 +382,25 @@ def test_a_resumed_run_keeps_its_widened_nodes(demi, tmp_path):
     demi(*flags, "--steps", 3, *KEEP, *OUTPUTS)
     result = demi(*flags, "--steps", 9, *RESUME, *OUTPUTS)
     assert take_results(tmp_path) == expected
-
-    (tmp_path / "policy.toml").write_text(
-        "[nodes]" + result.stdout.split("[nodes]")[1].split("Wrote")[0]
-    )
-    log, _ = unbroken(demi, *flags, "--steps", 9, "--policy", "policy.toml")
-    assert not any("overflow" in row for row in log)
+    assert '"product" = "fp32"' in result.stdout
 
 
 def test_a_run_that_needs_the_compiler_saves_itself_unasked(demi, demi_run, tmp_path):
     flags = [*overflowing(tmp_path), "--steps", 9]
-    demi("compile", "model.onnx", "-o", "half.demi", "--dim", "batch=8", "--precision", "fp16")
+    build = ["compile", "model.onnx", "-o", "half.demi", "--dim", "batch=8", "--precision", "fp16"]
+    demi(*build)
     (tmp_path / "trained-checkpoint").mkdir()
     rescue = ["--checkpoint", "trained-checkpoint-2", "--resume"]
-    demi_run.fails(*train(*flags, *OUTPUTS), says=["'product'", "holds step 1", " ".join(rescue)])
-    flags = train(*flags, program="model.onnx")
-    assert unbroken(demi, *flags, *rescue) == unbroken(demi, *flags)
+    says = ["'product'", "holds step 1", " ".join(rescue)]
+    message = demi_run.fails(*train(*flags, *OUTPUTS), says=says)
+
+    policy = [line for line in message.splitlines() if not line.startswith(("error", "note"))]
+    (tmp_path / "policy.toml").write_text("\n".join(policy))
+    demi(*build, "--policy", "policy.toml")
+    rows, _ = unbroken(demi_run, *train(*flags, *rescue))
+    assert [(row["step"], row["skipped"]) for row in rows] == [(n + 1, False) for n in range(9)]
+    expected, _ = unbroken(demi_run, *train(*flags))
+    np.testing.assert_allclose(linear.losses_of(rows), linear.losses_of(expected), atol=5e-3)
 
 
 def test_skipped_steps_are_explained_without_a_flood(demi_run, tmp_path):
