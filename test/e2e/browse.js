@@ -19,6 +19,20 @@ addEventListener("load", () => {
   found.overlaps = boxes.filter((a) => boxes.some((b) => a !== b && overlap(a, b))).length;
   found.images = document.images.length;
 
+  // The charts are drawn once they have a size.
+  const readCharts = () => {
+    const texts = (selector) => all(selector).map((element) => element.textContent);
+    const paths = all(".chart path").map((path) => path.getAttribute("d"));
+    found.badPaths = paths.filter((path) => /NaN|Infinity|undefined/.test(path));
+    found.titles = texts("#curves .title, #ranges h3");
+    found.runLists = texts("#run-lists .panel > :last-child");
+    found.gaps = all("[data-series=loss] .gap")[0]?.getAttribute("d").split("M").length - 1;
+    document.getElementById("curves").dispatchEvent(new KeyboardEvent("keydown", { key: "Home" }));
+    found.firstStep = document.getElementById("step").textContent;
+    found.warnings = texts(".message.warning");
+    return JSON.stringify(found);
+  };
+
   const output = Object.assign(document.createElement("pre"), { id: "found" });
-  setTimeout(() => document.body.appendChild(output).append(JSON.stringify(found)), 500);
+  setTimeout(() => document.body.appendChild(output).append(readCharts()), 500);
 });

@@ -10,10 +10,25 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from mlp import COMPILE, FC1, NAMES, OPTIMIZE, WEIGHTS, X, column, report_of, save_mlp
+from mlp import (
+    COMPILE,
+    FC1,
+    FC2,
+    HEAD,
+    LABELS,
+    NAMES,
+    OPTIMIZE,
+    WEIGHTS,
+    X,
+    column,
+    report_of,
+    save_mlp,
+)
 from onnx_graphs import declare, make_model, node
 
 CALIBRATED = [*OPTIMIZE, "--calibrate", "data.npz"]
+TRAIN = ["train", "model.onnx", "--data", "data.npz", "--batch-size", 4, "--no-shuffle"]
+TRAIN += ["--precision", "fp16", "--threads", 1, "--log", "log.jsonl"]
 HOSTILE = [
     "</script><script>alert(1)</script>",
     '/a"b/<img src=x onerror=alert(2)>/c',
@@ -140,6 +155,69 @@ def test_a_name_that_is_not_utf8(demi, tmp_path):
     assert "/he\ufffdd/Gemm" in column(report_of(demi, *OPTIMIZE), "op")
 
 
+def spoil_data(folder):
+    """The first product overflows FP16 in step 1, and step 3 holds a NaN."""
+    x = X * 20_000
+    x[9, 0] = np.nan
+    np.savez(folder / "data.npz", x=x, labels=LABELS)
+
+
+def read_log(demi):
+    return [json.loads(line) for line in (demi.folder / "log.jsonl").read_text().splitlines()]
+
+
+def assert_agrees_with_log(run, log):
+    assert run["step_count"] == len(log)
+    overflows = [{"step": row["step"]} | row["overflow"] for row in log if "overflow" in row]
+    for event, overflow in zip(run["events"], overflows, strict=True):
+        assert event == {key: overflow[key] for key in ("step", "cause", "node", "action")}
+    for step in run["steps"]:
+        assert step.keys() == {"step", "loss", "lr", "loss_scale", "grad_norm"}
+        assert step.items() <= log[step["step"] - 1].items()
+
+
+def test_a_run_has_its_steps_and_the_ranges_of_its_last_batch(demi):
+    run = report_of(demi, *TRAIN, "--lr", 0)["run"]
+    assert_agrees_with_log(run, read_log(demi))
+    assert [step["step"] for step in run["steps"]] == [1, 2, 3]
+    assert run["events"] == run["widened"] == []
+
+    logits = np.maximum(X[8:] @ WEIGHTS["w1"], 0) @ WEIGHTS["w2"] @ WEIGHTS["w3"] + WEIGHTS["b3"]
+    layers = {layer["node"]: layer for layer in run["layers"]}
+    assert layers[HEAD]["values"]["largest"] == pytest.approx(abs(logits).max(), rel=0.2)
+    assert layers[FC2]["values"]["half"] and layers[FC2]["gradients"]["largest"] > 1
+
+
+def test_a_run_has_its_events_and_a_policy_for_what_it_widened(demi, tmp_path):
+    spoil_data(tmp_path)
+    report = report_of(demi, *TRAIN)
+    run = report["run"]
+    assert_agrees_with_log(run, read_log(demi))
+    assert {"step": 1, "cause": "precision", "node": FC1, "action": "widened"} in run["events"]
+    assert {"step": 3, "cause": "data", "node": "x", "action": "skipped"} in run["events"]
+    assert FC1 in run["widened"] and column(report, "precision")[FC1] == "fp32"
+
+    (tmp_path / "policy.toml").write_text(run["policy"])
+    assert report_of(demi, *TRAIN, "--policy", "policy.toml")["run"]["widened"] == []
+
+
+def test_a_long_run_is_thinned_but_keeps_its_spikes_and_events(demi, tmp_path):
+    steps, spikes, gaps = 20_000, [777, 12_345], [4321, 4322, 19_998]
+    rows = np.random.default_rng(0).integers(len(X), size=(steps, 4))
+    x, labels = X[rows], LABELS[rows]
+    x[spikes] *= 20
+    x[gaps] = np.inf
+    np.savez(tmp_path / "data.npz", x=x.reshape(-1, 8), labels=labels.ravel())
+    run, log = report_of(demi, *TRAIN, "--lr", 1e-6)["run"], read_log(demi)
+    assert_agrees_with_log(run, log)
+    kept = [step["step"] for step in run["steps"]]
+    assert kept == sorted(set(kept)) and len(kept) < steps / 3
+    assert {1, steps} | {index + 1 for index in spikes + gaps} <= set(kept)
+    for key in "loss", "grad_norm", "loss_scale":
+        whole, thin = ([r[key] for r in rows if r[key] is not None] for rows in (log, run["steps"]))
+        assert (min(thin), max(thin)) == (min(whole), max(whole))
+
+
 def browse(demi, *command):
     """Opens the page, and returns what browse.js finds as it uses it."""
     script = Path(__file__).with_name("browse.js").read_text()
@@ -153,7 +231,7 @@ def browse(demi, *command):
         [BROWSER, *flags, path.as_uri()], stderr=subprocess.DEVNULL, text=True, timeout=120
     )
     found = json.loads(Page(dom).texts["found"])
-    assert found["errors"] == []
+    assert found["errors"] == found["badPaths"] == []
     return found
 
 
@@ -168,6 +246,21 @@ def test_the_page_in_a_browser(demi, tmp_path):
     assert found["searched"] == [HOSTILE[1]]
     assert found["inspected"] == HOSTILE[1]
     assert (found["boxes"], found["overlaps"], found["images"]) == (5, 0, 0)
+
+
+@needs_browser
+def test_a_run_in_a_browser(demi, tmp_path):
+    save_mlp(tmp_path, HOSTILE)
+    spoil_data(tmp_path)
+    found = browse(demi, *TRAIN, "--steps", 5)
+    assert [title.split()[0].strip(",") for title in found["titles"]] == [
+        *("Loss", "Loss", "Gradient", "Overflows"),
+        *("Values", "Gradients"),
+    ]
+    events, widened, policy = found["runLists"]
+    assert HOSTILE[0] in events and HOSTILE[0] in widened and "[nodes]" in policy
+    assert found["firstStep"].startswith("Step 1 ") and found["firstStep"].endswith("widened")
+    assert (found["gaps"], found["images"]) == (1, 0)
 
 
 @needs_browser
