@@ -38,10 +38,12 @@ class Side:
         self.step_ms.append(median(row["step_ms"] for row in rows[WARM_UP_STEPS:]))
 
 
-def run(command: list[str | Path], environment: dict[str, str]) -> None:
+def run(command: list[str | Path], environment: dict[str, str]) -> str:
+    """Returns what the command printed on standard error."""
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(result.stderr or f"error: {command[0]} ended with status {result.returncode}")
+    return result.stderr
 
 
 def compare(name: str, options: argparse.Namespace, folder: Path) -> bool:

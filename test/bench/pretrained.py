@@ -1,12 +1,16 @@
 """Pretrained models from the Hugging Face Hub, exported to ONNX with two sets of sentences."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
 
 MODELS = {
     "all-MiniLM-L6-v2": "sentence-transformers/all-MiniLM-L6-v2",
@@ -61,7 +65,7 @@ class Scorer(nn.Module):
     def __init__(self, source: str) -> None:
         super().__init__()
         self.model = transformers.AutoModelForSeq2SeqLM.from_pretrained(
-            source, attn_implementation="eager"
+            source, attn_implementation="eager", dropout_rate=0.0
         )
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, answer_ids: Tensor) -> Tensor:
@@ -78,23 +82,32 @@ def is_embedder(name: str) -> bool:
     return MODELS[name].startswith("sentence-transformers/")
 
 
-def tokenize(name: str, pairs: list[tuple[str, str]]) -> dict[str, Tensor]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS[name])
-    prompts, answers = (
-        tokenizer(list(texts), padding=True, return_tensors="pt")
-        for texts in zip(*pairs, strict=True)
+def encode(name: str, texts: Sequence[str], length: int | None = None) -> dict[str, Tensor]:
+    """Cuts or pads each text to `length` tokens, or else pads it to the longest."""
+    tokens = transformers.AutoTokenizer.from_pretrained(MODELS[name])(
+        list(texts),
+        padding="max_length" if length else "longest",
+        truncation=True,
+        max_length=length,
+        return_tensors="pt",
     )
-    inputs = {key: prompts[key] for key in ("input_ids", "attention_mask")}
+    return {key: tokens[key] for key in ("input_ids", "attention_mask")}
+
+
+def shift_right(answers: Tensor) -> Tensor:
+    """What T5's decoder reads. It starts from the padding token, which is 0."""
+    return nn.functional.pad(answers[:, :-1], (1, 0))
+
+
+def tokenize(name: str, pairs: list[tuple[str, str]]) -> dict[str, Tensor]:
+    inputs, answers = (encode(name, texts) for texts in zip(*pairs, strict=True))
     if not is_embedder(name):
-        # The decoder starts from the padding token, which is 0.
-        inputs["answer_ids"] = nn.functional.pad(answers["input_ids"][:, :-1], (1, 0))
+        inputs["answer_ids"] = shift_right(answers["input_ids"])
     return inputs
 
 
 def export(name: str, folder: Path) -> None:
     """Writes model.onnx, and an .npz for each set of sentences."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     folder.mkdir(parents=True, exist_ok=True)
     for purpose, pairs in SENTENCES.items():
         inputs = tokenize(name, pairs)
