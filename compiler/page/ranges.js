@@ -144,12 +144,14 @@ class RangeChart extends RangeAxis {
 /** A run's layers are held against FP16 in every precision, since BF16 has the range of FP32. */
 function chartLayers(report, actions) {
   const titles = { values: "Values, on the last batch", gradients: "Gradients, times the loss scale" };
+  const place = (layer) => actions.find(layer.node)?.index ?? report.nodes.length;
+  const layers = [...report.run.layers].sort((a, b) => place(a) - place(b));
   return Object.entries(titles).map(([kind, title]) => {
     const toNode = ({ node: name, [kind]: { smallest, largest, half } }) => {
       const precision = half ? report.precision : "fp32";
       return { name, op: actions.find(name)?.op ?? "no node", floats: true, precision, smallest, largest };
     };
-    const nodes = report.run.layers.map(toNode).filter((node) => node.largest > 0);
+    const nodes = layers.map(toNode).filter((node) => node.largest > 0);
     return nodes.length > 0 && new RangeChart("fp16", title, nodes, (node) => actions.revealNamed(node.name));
   });
 }
