@@ -27,14 +27,13 @@ static constexpr double longestLeap = 0x1p16;
 /// The steps in which a peak fades to half. Gradients that overflow at the next
 /// higher scale therefore cost at most one step in so many.
 static constexpr double halfLife = 500;
-/// Overflows that come sooner than this may be the model's own, and lowering
-/// the scale for each would shrink it for ever.
+/// A peak this far above the present norm was a spike, and would make the
+/// gradients underflow for thousands of steps. It fades sooner, but not within
+/// a run of easy batches.
+static constexpr double spikeRatio = 0x1p16, spikeHalfLife = 16;
+/// An overflow that comes sooner than this after another is not routine.
 static constexpr double routineGap = 100;
-/// A peak this far above the present norm was an outlier, and would make the
-/// gradients underflow for thousands of steps.
-static constexpr double outlierRatio = 0x1p16;
-/// How fast such a peak fades, and how fast the scale falls while overflows
-/// follow each other.
+/// How fast the scale falls while overflows follow each other.
 static constexpr double steepFall = 0x1p-4;
 
 LossScaler::LossScaler(TensorBuilder &builder, VariableTable &variables,
@@ -69,14 +68,16 @@ static Tensor roundDownToPowerOfTwo(Tensor x) {
 void LossScaler::steer(const Outcome &step, Tensor allowed) {
   Tensor norm = step.gradientNorm;
   Tensor faded = peak * std::exp2(-1 / halfLife);
-  Tensor plausible = norm * outlierRatio;
-  plausible = maximum(plausible, peak * steepFall);
+  Tensor plausible = select(norm > 0.0, norm * spikeRatio, peak);
+  plausible = maximum(plausible, peak * std::exp2(-1 / spikeHalfLife));
   Tensor peakIfClean = maximum(norm, minimum(faded, plausible));
   Tensor wanted = target / peakIfClean;
   wanted = minimum(wanted, scale * longestLeap);
   Tensor scaleIfClean =
       roundDownToPowerOfTwo(minimum(maximum(wanted, floorScale), capScale));
-  Tensor streak = maximum(clean, 0.0) + 1.0;
+  // Only the host starts this count, once it has seen the scale at fault. Any
+  // other overflow may be the model's, and must not shrink the scale for ever.
+  Tensor streak = select(clean > 0.0, clean + 1.0, 0.0);
 
   Tensor scaleIfNot =
       maximum(scale * select(clean < 0.0, steepFall, 0.5), floorScale);

@@ -29,7 +29,8 @@ public:
     ir::Tensor gradientNorm;
   };
   /// Whether an overflow of this step would be the kind that a steered scale
-  /// meets now and then: of the gradients alone, and after many clean steps.
+  /// meets now and then: of the gradients alone, and long after one that
+  /// proved to be so.
   ir::Tensor isRoutine(const Outcome &step) const;
   /// Writes the next step's scale, where `allowed`.
   void steer(const Outcome &step, ir::Tensor allowed);

@@ -87,6 +87,9 @@ static std::string describeFault(const StepResult &result) {
   if (result.overflow == Overflow::Precision)
     return (place.empty() ? "a value" : place) +
            " overflowed in half precision";
+  if (result.isUnconfirmed && !place.empty())
+    return place + " makes inf or NaN; 'demi train' with the model, or with "
+                   "--source, tells whether it does in fp32 too";
   return place.empty() ? "its loss or gradients were not finite"
                        : place + " makes inf or NaN, even in fp32";
 }

@@ -18,12 +18,13 @@ Overflow inferCause(const StepResult &failed, const Runtime &runtime,
 }
 
 /// All that the program's own launches tell, in which nodes are fused.
-static Diagnosis judgeAlone(const Fault &fault) {
+static Diagnosis judgeAlone(const Fault &fault, bool isFull) {
   if (fault.isHalfOverflow && fault.suspect.empty())
     return {.cause = Overflow::Precision,
             .node = fault.node,
             .surroundings = fault.surroundings.names()};
-  return {.node = fault.suspect.empty() ? fault.node : fault.suspect};
+  return {.node = fault.suspect.empty() ? fault.node : fault.suspect,
+          .isUnconfirmed = !isFull};
 }
 
 /// A kernel rounds only what it stores, which may be nodes after the one that
@@ -52,10 +53,14 @@ Diagnosis diagnose(const StepResult &failed, const Runtime &runtime,
   std::optional<Trace> exact = reference.trace(step);
   if (exact && exact->fault())
     return {.node = exact->fault()->node};
-  if (!exact || runtime.description().precision == "fp32")
-    return judgeAlone(fault);
-  return {Overflow::Precision, findFirstLarge(fault, *exact),
-          exact->holdersOfLargeValues().names(), fault.surroundings.names()};
+  if (bool isFull = runtime.description().precision == "fp32"; isFull || !exact)
+    return judgeAlone(fault, isFull);
+  std::span earlier = std::span(own.nodes()).first(fault.nodesSoFar);
+  return {Overflow::Precision,
+          findFirstLarge(fault, *exact),
+          exact->holdersOfLargeValues().names(),
+          fault.surroundings.names(),
+          {earlier.rbegin(), earlier.rend()}};
 }
 
 } // namespace demi

@@ -11,9 +11,12 @@ struct Diagnosis {
   StepResult::Overflow cause = StepResult::Overflow::Model;
   /// Empty if no node is at fault, or none is known.
   std::string node = {};
-  /// With `Precision`: the nodes whose values FP32 shows to be too large, and
-  /// the nodes around the fault, for when widening those does not help.
-  std::vector<std::string> large = {}, surroundings = {};
+  /// With `Precision`, what to widen, each for when the one before does not
+  /// help: the nodes whose values FP32 shows to be too large, those around the
+  /// fault, and all that ran before it, from the last.
+  std::vector<std::string> large = {}, surroundings = {}, earlier = {};
+  /// As in `StepResult`.
+  bool isUnconfirmed = false;
 };
 
 /// Replays a step that halted and has been rewound. It changes nothing.

@@ -46,6 +46,18 @@ void Evaluator::accumulate(const EntryT &entry, double weight,
 }
 
 Evaluation Evaluator::evaluate() {
+  if (!runtime.hasControl(control::randomCounter))
+    return evaluateAll();
+  // A model may draw noise in evaluation too, which must not change training.
+  int64_t counter = runtime.counter(control::randomCounter);
+  runtime.releaseViews();
+  Evaluation total = evaluateAll();
+  runtime.setCounter(control::randomCounter, counter);
+  runtime.releaseViews();
+  return total;
+}
+
+Evaluation Evaluator::evaluateAll() {
   std::vector<const EntryT *> entries = findEntries();
   const EntryT *fullEntry = findBatchSize(entries, batchSize);
   if (!fullEntry)

@@ -29,6 +29,7 @@ public:
   Evaluation evaluate();
 
 private:
+  Evaluation evaluateAll();
   /// Each time anew, because training may replace the program.
   std::vector<const format::EntryT *> findEntries() const;
   /// Adds `weight` times the sums of the batch that has been staged.

@@ -4,6 +4,8 @@
 
 #include "runtime/train/Weights.h"
 
+#include <fstream>
+
 namespace demi {
 
 using format::EntryKind;
@@ -25,6 +27,27 @@ void copyVariables(Runtime &from, Runtime &to,
   to.prepare();
 }
 
+/// The number after `key` in a file of the kernel's, or at its start.
+static std::optional<uint64_t> readNumber(const char *path,
+                                          std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string word; word != key && file >> word;) {
+  }
+  uint64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+/// What this process can still take without being killed for it.
+static uint64_t findFreeMemory() {
+  constexpr uint64_t unlimited = UINT64_MAX / 1024;
+  uint64_t free =
+      readNumber("/proc/meminfo", "MemAvailable:").value_or(unlimited) * 1024;
+  std::optional limit = readNumber("/sys/fs/cgroup/memory.max");
+  std::optional used = readNumber("/sys/fs/cgroup/memory.stat", "anon");
+  return limit && used ? std::min(free, *limit - std::min(*limit, *used))
+                       : free;
+}
+
 const EntryT &Reference::prepareFor(const EntryT &entry) {
   std::vector<std::vector<int64_t>> shapes;
   shapes.reserve(entry.inputs.size());
@@ -32,7 +55,11 @@ const EntryT &Reference::prepareFor(const EntryT &entry) {
     shapes.push_back(port->buffer->shape);
   if (!twin || !twin->findEntry(EntryKind::Train, shapes)) {
     release();
-    twin.emplace(compiler->compileReference(entry), runtime.options());
+    Program program = compiler->compileReference(entry);
+    if (program.description.state_bytes + program.description.scratch_bytes >
+        findFreeMemory())
+      throw Error("there is no room for the step in fp32");
+    twin.emplace(std::move(program), runtime.options());
   }
   copyVariables(runtime, *twin, isWeight);
   twin->setControl(control::halted, 1);

@@ -19,8 +19,42 @@ static constexpr double smallestNormal = 0x1p-14, riskyPeak = 0x1p-10;
 static constexpr double tellingPeak = 0x1p4;
 /// How far the search moves after an overflow, and after nothing but zeros.
 static constexpr double fall = 0x1p-8, leap = 0x1p24;
+/// One outlier lowers the scale by no more than this.
+static constexpr double firstFall = 0x1p-8;
 
-float roundScale(double scale) {
+namespace {
+/// The gradients that a step stores in half, as measured by rehearsing it.
+class ScaleFit {
+public:
+  /// Searches from `scale`. Absent if no scale gives finite gradients, or if
+  /// they are all zero.
+  static std::optional<ScaleFit> measure(StepRunner &runner, int64_t step,
+                                         float scale);
+
+  /// Asks FP32 about the layers whose gradients came out as zeros: they may
+  /// have underflowed, or truly be zero, as beside a fresh LoRA matrix.
+  void explainZeros(Reference &reference, int64_t step);
+
+  /// It leaves room for larger gradients, but less of it where small ones are
+  /// at risk. It need not be a power of two.
+  double bestScale() const;
+  /// Unscaled. If all weights' gradients underflowed, the largest other one.
+  double gradientNorm() const { return norm > 0 ? norm : largest; }
+  /// Names the layers that underflow at that scale. Empty if none does.
+  std::string describeUnderflow() const;
+
+private:
+  /// All unscaled.
+  double norm = 0, largest = 0;
+  /// How much larger the gradients of the run's smallest batch will be.
+  double growth = 1;
+  bool areZerosTrue = false;
+  std::vector<std::pair<std::string, double>> largestByLayer;
+};
+} // namespace
+
+/// The largest power of two that is no more than `scale`, within the bounds.
+static float roundScale(double scale) {
   scale = std::clamp<double>(scale, floorScale, capScale);
   return std::ldexp(1.0F, std::ilogb(scale));
 }
@@ -45,12 +79,17 @@ std::optional<ScaleFit> ScaleFit::measure(StepRunner &runner, int64_t step,
       scale = roundScale(scale * (peak > 0 ? roomyPeak / peak : leap));
       continue;
     }
-    if (peak == 0 || result.gradientNorm == 0)
+    if (peak == 0)
       return std::nullopt;
 
     ScaleFit fit;
     fit.norm = result.gradientNorm;
     fit.largest = peak / scale;
+    // The loss is a mean, so each sample weighs more in a short batch.
+    const BatchPlan &plan = runner.plan();
+    if (int64_t last = plan.epochSize % plan.batchSize)
+      fit.growth = std::max<double>(
+          std::min(plan.batchSize, plan.sizeOf(step)) / last, 1);
     for (const LayerRange &layer : trace.layers())
       fit.largestByLayer.emplace_back(layer.node,
                                       layer.gradients.largest / scale);
@@ -66,6 +105,7 @@ void ScaleFit::explainZeros(Reference &reference, int64_t step) {
   reference.release();
   if (!exact)
     return;
+  areZerosTrue = true;
   std::map<std::string_view, double> truth;
   for (const LayerRange &layer : exact->layers())
     truth[layer.node] = layer.gradients.largest;
@@ -75,7 +115,7 @@ void ScaleFit::explainZeros(Reference &reference, int64_t step) {
 }
 
 double ScaleFit::bestScale() const {
-  double scale = roomyPeak / largest;
+  double scale = roomyPeak / (largest * growth);
   for (const auto &[node, peak] : largestByLayer)
     if (peak > 0)
       scale = std::max(scale, riskyPeak / peak);
@@ -88,9 +128,16 @@ std::string ScaleFit::describeUnderflow() const {
   std::ostringstream list;
   list.precision(2);
   size_t count = 0;
-  for (const auto &[node, peak] : largestByLayer)
-    if (peak > 0 && peak * scale < smallestNormal && ++count <= mostNamed)
-      list << "\n  " << quoted(node) << ": at most " << peak;
+  for (const auto &[node, peak] : largestByLayer) {
+    if (peak * scale >= smallestNormal || (peak == 0 && areZerosTrue) ||
+        ++count > mostNamed)
+      continue;
+    list << "\n  " << quoted(node);
+    if (peak > 0)
+      list << ": at most " << peak;
+    else
+      list << ": all zero, which is no fault if a weight after it is";
+  }
   if (count == 0)
     return "";
   if (count > mostNamed)
@@ -101,6 +148,37 @@ std::string ScaleFit::describeUnderflow() const {
   return "gradients underflow in fp16 even at the highest safe loss scale, so "
          "these layers and those before them learn badly or not at all:" +
          list.str();
+}
+
+bool startScale(Runtime &runtime, StepRunner &runner, Reference &reference,
+                int64_t step, std::vector<std::string> &warnings) {
+  std::optional<ScaleFit> fit =
+      ScaleFit::measure(runner, step, runtime.control(control::lossScale));
+  if (!fit)
+    return false;
+  fit->explainZeros(reference, step);
+  if (std::string warning = fit->describeUnderflow(); !warning.empty())
+    warnings.push_back(warning);
+  double scale = fit->bestScale();
+  runtime.setControl(control::lossScale, roundScale(scale));
+  runtime.setControl(control::gradientPeak, fit->gradientNorm());
+  runtime.setControl(control::scaledPeak, fit->gradientNorm() * scale);
+  return true;
+}
+
+void lowerScale(Runtime &runtime, StepRunner &runner, int64_t step) {
+  double failed = runtime.control(control::lossScale);
+  float clean = runtime.control(control::cleanSteps);
+  bool followsOverflow = clean < 0 || clean == 1;
+  std::optional<ScaleFit> fit =
+      ScaleFit::measure(runner, step, roundScale(failed / 2));
+  double wanted = std::min(failed / 2, fit ? fit->bestScale() : failed);
+  float scale = roundScale(
+      followsOverflow ? wanted : std::max(wanted, failed * firstFall));
+  runtime.setControl(control::lossScale, scale);
+  runtime.setControl(control::gradientPeak,
+                     runtime.control(control::scaledPeak) / scale);
+  runtime.setControl(control::cleanSteps, 1);
 }
 
 } // namespace demi

@@ -29,6 +29,8 @@ struct StepResult {
   std::optional<NonFinite> badData;
   /// With `Precision` or `Model`, the node at fault, if it is known.
   std::string node;
+  /// With `Model`: no FP32 step has confirmed it, so it may be `Precision`.
+  bool isUnconfirmed = false;
   /// The nodes that this step widened, before it was taken again.
   std::vector<std::string> widened;
 };

@@ -5,6 +5,8 @@
 #include "runtime/format/Text.h"
 #include "runtime/train/Trace.h"
 
+#include <numbers>
+
 namespace demi {
 
 using format::EntryKind;
@@ -150,13 +152,35 @@ void StepRunner::wait(const Started &started) {
   }
 }
 
+/// The rate that a step would have worked out for itself, had it run.
+static float findScheduledRate(Runtime &runtime) {
+  double rate = controlOr(runtime, control::learningRate, 0);
+  if (!runtime.hasControl(control::schedule))
+    return rate;
+  double updates = runtime.counter(control::updateCount);
+  double warmup = runtime.control(control::warmupUpdates);
+  if (updates < warmup)
+    return rate * updates / warmup;
+  double length = std::max(runtime.control(control::totalUpdates) - warmup, 1.);
+  double done = std::min((updates - warmup) / length, 1.);
+  switch (
+      control::Schedule{static_cast<int>(runtime.control(control::schedule))}) {
+  case control::Schedule::Linear:
+    return rate * (1 - done);
+  case control::Schedule::Cosine:
+    return rate * (std::cos(done * std::numbers::pi) + 1) / 2;
+  default:
+    return rate;
+  }
+}
+
 StepResult StepRunner::await(const Started &started) {
   StepResult result;
   result.step = started.step + 1;
   result.samples = batches.sizeOf(started.step);
   if ((result.badData = started.badData)) {
     result.loss = result.gradientNorm = NAN;
-    result.learningRate = controlOr(runtime, control::learningRate, 0);
+    result.learningRate = findScheduledRate(runtime);
     result.lossScale = controlOr(runtime, control::lossScale, 1);
     result.skipped = true;
     result.overflow = StepResult::Overflow::Data;

@@ -116,6 +116,7 @@ size_t Trace::addFault(const LaunchT &launch, size_t output, const Value &value,
                          !value.contents.hasNaN;
   fault.isBackward = value.isBackward;
   fault.nodes = launch.nodes;
+  fault.nodesSoFar = nodes().size();
   fault.surroundings.add(launch.nodes);
   for (const auto &input : launch.inputs)
     if (isHalf(*input) && !fault.isHalfOverflow)
@@ -124,6 +125,7 @@ size_t Trace::addFault(const LaunchT &launch, size_t output, const Value &value,
 }
 
 void Trace::observe(const LaunchT &launch, const Runtime::Peek &peek) {
+  seen.add(launch.nodes);
   Inheritance inherited = readOperands(launch, peek);
   for (size_t i = 0; i < launch.outputs.size(); ++i) {
     const BufferT &buffer = *launch.outputs[i];
@@ -177,13 +179,14 @@ void Trace::record(const OriginT &origin, const BufferT &buffer,
   layer.node = origin.node;
   (origin.backward ? layer.hasHalfGradients : layer.hasHalfValues) |=
       isHalf(buffer);
-  Magnitudes &seen = origin.backward ? layer.gradients : layer.values;
+  Magnitudes &known = origin.backward ? layer.gradients : layer.values;
   double largest = isMask ? contents.largestAbove : contents.largest();
   if (largest == 0)
     return;
-  seen.smallest = seen.largest > 0 ? std::min(seen.smallest, contents.smallest)
-                                   : contents.smallest;
-  seen.largest = std::max(seen.largest, largest);
+  known.smallest = known.largest > 0
+                       ? std::min(known.smallest, contents.smallest)
+                       : contents.smallest;
+  known.largest = std::max(known.largest, largest);
 }
 
 Ticket Trace::follow(Runtime &runtime, const EntryT &entry) {

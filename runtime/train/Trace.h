@@ -43,6 +43,8 @@ struct Fault {
   std::vector<std::string> nodes;
   /// Those, and the nodes that make its half operands or read that output.
   NodeList surroundings;
+  /// How many of `Trace::nodes` had run by then.
+  size_t nodesSoFar = 0;
 };
 
 /// Looks at each output of each launch, over the calls of one step.
@@ -62,6 +64,8 @@ public:
 
   /// Null if the loss and the norm were finite.
   const Fault *fault() const { return culprit ? &faults[*culprit] : nullptr; }
+  /// In the order in which they first ran.
+  const std::vector<std::string> &nodes() const { return seen.names(); }
   const std::vector<LayerRange> &layers() const { return ranges; }
   /// Also of those that belong to no node, such as the loss's own.
   double largestHalfGradient() const { return halfGradientPeak; }
@@ -111,7 +115,7 @@ private:
   std::map<Address, Value> values;
   std::vector<Fault> faults;
   std::optional<size_t> culprit;
-  NodeList layerNames, makers, holders;
+  NodeList seen, layerNames, makers, holders;
   /// One for each of `layerNames`.
   std::vector<LayerRange> ranges;
   double halfGradientPeak = 0;

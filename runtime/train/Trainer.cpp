@@ -101,32 +101,9 @@ void Trainer::chooseScale() {
   // Only the program's state decides, so a resumed run does as the first would.
   lacksScale = stepsTaken < measuringSteps &&
                runtime.control(control::gradientPeak) == 0;
-  std::optional<ScaleFit> fit;
   if (lacksScale)
-    fit = ScaleFit::measure(runner, stepsTaken,
-                            runtime.control(control::lossScale));
-  if (fit) {
-    fit->explainZeros(reference, stepsTaken);
-    if (std::string warning = fit->describeUnderflow(); !warning.empty())
-      warnings.push_back(warning);
-    double scale = fit->bestScale();
-    runtime.setControl(control::lossScale, roundScale(scale));
-    runtime.setControl(control::gradientPeak, fit->gradientNorm());
-    runtime.setControl(control::scaledPeak, fit->gradientNorm() * scale);
-    lacksScale = false;
-  }
+    lacksScale = !startScale(runtime, runner, reference, stepsTaken, warnings);
   runtime.releaseViews();
-}
-
-void Trainer::lowerScale(float failedScale) {
-  std::optional<ScaleFit> fit =
-      ScaleFit::measure(runner, stepsTaken, roundScale(failedScale / 2));
-  float scale = roundScale(
-      std::min<double>(failedScale / 2, fit ? fit->bestScale() : failedScale));
-  runtime.setControl(control::lossScale, scale);
-  runtime.setControl(control::gradientPeak,
-                     runtime.control(control::scaledPeak) / scale);
-  runtime.setControl(control::cleanSteps, -1);
 }
 
 StepResult Trainer::attempt(int64_t runAheadTo, bool &hasHalted) {
@@ -151,7 +128,8 @@ static std::string describeFault(const StepResult &result) {
          (result.node.empty() ? "" : ", at node " + quoted(result.node));
 }
 
-std::vector<std::string> Trainer::chooseWidening(const Diagnosis &diagnosis) {
+std::vector<std::string> Trainer::chooseWidening(const Diagnosis &diagnosis,
+                                                 int widenings) {
   auto withoutWidened = [&](std::vector<std::string> nodes) {
     std::erase_if(nodes, [&](const std::string &node) {
       return std::ranges::count(widened, node) > 0;
@@ -161,48 +139,68 @@ std::vector<std::string> Trainer::chooseWidening(const Diagnosis &diagnosis) {
   for (const auto *nodes : {&diagnosis.large, &diagnosis.surroundings})
     if (auto half = withoutWidened(compiler->selectHalf(*nodes)); !half.empty())
       return half;
+  // A value that was rounded away leaves no trace of where. Twice as many nodes
+  // each time reach that place in few compilations.
+  std::vector half = withoutWidened(compiler->selectHalf(diagnosis.earlier));
+  half.resize(std::min(half.size(), size_t{1} << widenings));
+  if (!half.empty())
+    return half;
   // A node that counts as FP32 may still have a half op in it.
-  return withoutWidened(diagnosis.surroundings);
+  std::vector rest = withoutWidened(diagnosis.surroundings);
+  return rest.empty() ? withoutWidened(diagnosis.earlier) : rest;
 }
 
-bool Trainer::repair(StepResult &result, bool mayWiden) {
+void Trainer::demandWidening(const StepResult &result,
+                             const std::vector<std::string> &nodes,
+                             const std::string &hindrance) {
+  NodeList all;
+  all.add(widened);
+  all.add(nodes);
+  const std::string &precision = runtime.description().precision;
+  needsCompiler = true;
+  stoppedBy = escaped(name) + ": a value is beyond the precision of " +
+              precision + " in " + describeFault(result) +
+              "\nnote: it must be kept in fp32, and " + hindrance +
+              "\nnote: or recompile with 'demi compile --precision " +
+              (precision == "fp16" ? "bf16" : "fp32") +
+              "', or with --policy and a file that holds these lines:\n" +
+              formatWideningPolicy(all.names());
+  stoppedBy.pop_back();
+}
+
+bool Trainer::repair(StepResult &result, int widenings) {
   Diagnosis diagnosis = diagnose(result, runtime, runner, reference);
   result.overflow = diagnosis.cause;
   result.node = diagnosis.node;
+  result.isUnconfirmed = diagnosis.isUnconfirmed;
   if (diagnosis.cause == Overflow::LossScale && isSteered)
-    lowerScale(result.lossScale);
-  if (diagnosis.cause != Overflow::Precision) {
-    runner.skip(stepsTaken);
+    lowerScale(runtime, runner, stepsTaken);
+  else if (isSteered)
+    runtime.setControl(control::cleanSteps, 0);
+
+  if (diagnosis.cause == Overflow::Precision && !compiler) {
+    demandWidening(result, diagnosis.surroundings,
+                   "that takes a compiler: 'demi train' widens what it must by "
+                   "itself, given the model, or the program and --source "
+                   "MODEL.onnx");
     return false;
   }
-
-  std::vector<std::string> nodes = diagnosis.surroundings;
-  std::string hindrance =
-      "that takes a compiler: 'demi train' widens what it must by itself, "
-      "given the model, or the program and --source MODEL.onnx";
-  if (compiler) {
+  if (diagnosis.cause == Overflow::Precision && widenings < mostWidenings) {
+    std::vector<std::string> nodes = diagnosis.surroundings;
     try {
-      hindrance = "widening the nodes around it has not helped";
-      nodes = chooseWidening(diagnosis);
-      if (mayWiden && !nodes.empty()) {
+      nodes = chooseWidening(diagnosis, widenings);
+      if (!nodes.empty()) {
         widen(nodes);
         result.widened = nodes;
         return true;
       }
     } catch (const Error &error) {
-      hindrance = std::string("widening it failed: ") + error.what();
+      demandWidening(result, nodes,
+                     std::string("widening it failed: ") + error.what());
+      return false;
     }
   }
-  needsCompiler = true;
-  nodes.insert(nodes.begin(), widened.begin(), widened.end());
-  stoppedBy = escaped(name) + ": a value is beyond the precision of " +
-              runtime.description().precision + " in " + describeFault(result) +
-              "\nnote: it must be kept in fp32, and " + hindrance +
-              "\nnote: or recompile with 'demi compile --precision " +
-              (runtime.description().precision == "fp16" ? "bf16" : "fp32") +
-              "', or with --policy and a file that holds these lines:\n" +
-              formatWideningPolicy(nodes);
-  stoppedBy.pop_back();
+  runner.skip(stepsTaken);
   return false;
 }
 
@@ -233,13 +231,20 @@ void Trainer::watchForStall(const StepResult &result) {
                  "leave it at auto";
     break;
   case Overflow::Precision:
-    stoppedBy += "a value seems to overflow fp16\nnote: compile the program "
-                 "again, to learn which";
+    stoppedBy += runner.canRehearse()
+                     ? "half precision fails, and widening has not helped\n"
+                       "note: use --precision fp32"
+                     : "a value seems to overflow fp16\nnote: compile the "
+                       "program again, to learn which";
     break;
   default:
-    stoppedBy += "the model itself makes inf or NaN, in fp32 too\nnote: check "
-                 "that node's operands; if the run has diverged, a lower --lr "
-                 "or --clip-norm may help";
+    stoppedBy +=
+        result.isUnconfirmed
+            ? "the model makes inf or NaN\nnote: 'demi train' with the "
+              "model, or with --source, tells whether it does in fp32"
+            : "the model itself makes inf or NaN, in fp32 too";
+    stoppedBy += "\nnote: check that node's operands; if the run has diverged, "
+                 "a lower --lr or --clip-norm may help";
   }
 }
 
@@ -251,7 +256,7 @@ StepResult Trainer::step(int64_t runAheadTo) {
     // A batch with no counted label makes no update either, but is finite.
     if (!hasHalted && !result.badData && !result.isFinite())
       result.overflow = inferCause(result, runtime, isSteered);
-    if (!hasHalted || !repair(result, widenings < mostWidenings))
+    if (!hasHalted || !repair(result, widenings))
       break;
     if (widenings == 0)
       repaired.node = result.node;

@@ -71,10 +71,14 @@ private:
   /// Takes the step once. If it halts, all is as before it.
   StepResult attempt(int64_t runAheadTo, bool &hasHalted);
   void chooseScale();
-  void lowerScale(float failedScale);
   /// Acts on a step that halted. Returns whether to take it again.
-  bool repair(StepResult &result, bool mayWiden);
-  std::vector<std::string> chooseWidening(const Diagnosis &diagnosis);
+  bool repair(StepResult &result, int widenings);
+  std::vector<std::string> chooseWidening(const Diagnosis &diagnosis,
+                                          int widenings);
+  /// Stops the run at a step that only another program can take.
+  void demandWidening(const StepResult &result,
+                      const std::vector<std::string> &nodes,
+                      const std::string &hindrance);
   /// Puts the widened program in the place of the running one.
   void widen(const std::vector<std::string> &nodes);
   void watchForStall(const StepResult &result);

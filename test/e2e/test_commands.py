@@ -232,18 +232,15 @@ def test_a_batch_that_is_not_finite_is_skipped_and_named(demi_run, tmp_path, val
 
 @pytest.mark.parametrize(
     ("program", "factor", "flags", "cause"),
-    [
-        ("half.demi", 1, ["--loss-scale", 1e30], "loss-scale"),
-        ("half.demi", 1e5, [], "precision"),
-        ("both.demi", 1e38, [], "model"),
-    ],
+    [("half.demi", 1, ["--loss-scale", 1e30], "loss-scale"), ("both.demi", 1e38, [], "model")],
 )
 def test_an_overflow_has_a_cause(demi_run, tmp_path, program, factor, flags, cause):
     np.savez(tmp_path / "data.npz", x=DATA["x"] * factor, labels=DATA["labels"])
     flags = [program, *IN_ORDER, "--drop-last", *flags]
     (row,) = logged(demi_run, *flags)
     assert row["skipped"]
-    assert row["overflow"] == {"cause": cause, "node": None, "action": "skipped"}
+    assert (row["overflow"].pop("node") is None) == (cause == "loss-scale")
+    assert row["overflow"] == {"cause": cause, "action": "skipped"}
     assert "warning: every step was skipped" in demi_run("train", *flags).stderr
 
 
@@ -303,6 +300,14 @@ def test_outputs_are_checked_before_the_work(demi, tmp_path, flags, says):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     demi.fails("train", "split.onnx", *IN_ORDER, "--steps", 10**12, *flags.split(), says=says)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_run_that_fails_still_writes_its_report(demi, tmp_path):
+    flags = ["train", "model.onnx", *IN_ORDER, "--steps", 3]
+    demi.fails(*flags, "--report", "r.json", "--log", "/dev/full", says="No space")
+    assert "run" in json.loads((tmp_path / "r.json").read_text())
+    # A stream gets one report, and not the plan and then the run.
+    assert "run" in json.loads(demi(*flags, "--report", "/dev/stdout").stdout)
 
 
 def test_a_full_disk_fails_the_run(demi_run):

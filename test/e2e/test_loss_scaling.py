@@ -78,12 +78,22 @@ def test_gradients_beyond_the_lowest_scale_are_widened(demi, tmp_path):
     assert run.column("loss_scale").min() == 2**-14
 
 
-def test_the_scale_soon_recovers_from_an_outlier(demi, tmp_path):
+def test_an_outlier_lowers_the_scale_only_so_far(demi, tmp_path):
     task = scaled_loss(tmp_path, 1, batch_size=1, lr=0)
     task.inputs["y"][1] *= 1e8
     run = task.train(demi, precision="fp16", steps=39)
     scales = run.column("loss_scale")
-    assert run.skipped == [2] and scales[6] > 2**8 * scales[2]
+    assert run.skipped == [2] and scales[2] == scales[1] / 2**8
+
+
+def test_the_scale_soon_recovers_from_a_spike(demi, tmp_path):
+    task = scaled_loss(tmp_path, 1, batch_size=1, lr=0)
+    spike = task.inputs["y"] * 2.0 ** torch.arange(39)[:, None].clamp(max=25)
+    task.inputs = {name: rows.repeat(8, 1) for name, rows in task.inputs.items()}
+    task.inputs["y"][:39] = spike
+    run = task.train(demi, precision="fp16", steps=8 * 39)
+    scales = run.column("loss_scale")
+    assert run.skipped == [] and scales[-1] >= 2**5 * scales[39]
 
 
 def test_the_scale_stops_at_a_cap(demi, tmp_path):

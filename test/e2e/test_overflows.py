@@ -207,20 +207,72 @@ def test_bad_data_leaves_the_scale_alone(demi):
     assert log[4]["loss_scale"] == log[3]["loss_scale"]
 
 
-@pytest.mark.parametrize(("calm", "skipped"), [(3, [4]), (120, [121, 122])])
-def test_a_scale_that_fails_is_measured_again(demi, calm, skipped):
-    """After a long calm, the first overflow is routine, and only halves the scale."""
-    arrays = {name: np.tile(rows, (16, 1)) for name, rows in regression(demi.folder).items()}
-    arrays["labels"][4 * calm :] *= 1e6
-    log = train(demi, arrays, "--precision", "fp16")
+def repeated(arrays, times):
+    return {name: np.concatenate([rows] * times) for name, rows in arrays.items()}
+
+
+def test_a_scale_that_fails_is_measured_again(demi):
+    """The first overflow may be an outlier's. One that comes long after it is routine."""
+    arrays = repeated(regression(demi.folder), 20)
+    arrays["labels"][4 * 3 :] *= 1e7
+    arrays["labels"][4 * 150 :] *= 1e4
+    log = train(demi, arrays, "--precision", "fp16", "--lr", 0)
     overflow = {"cause": "loss-scale", "node": None, "action": "skipped"}
-    assert events(log) == dict.fromkeys(skipped, overflow)
+    assert list(events(log))[:3] == [4, 5, 151]
+    assert all(event == overflow for event in events(log).values())
     scales = [row["loss_scale"] for row in log]
-    assert scales[skipped[-1] - 1] == scales[calm] / len(skipped)
-    assert scales[skipped[-1]] < scales[calm] / 1000
+    assert scales[4] == scales[3] / 256 and scales[5] < scales[4] / 1000
+    assert scales[151] == scales[150] / 2
 
 
-def test_layers_that_underflow_are_named(demi):
+def test_a_rare_fault_of_the_gradients_does_not_shrink_the_scale(demi):
+    arrays = repeated(faulty_model(demi.folder, "root"), 16)
+    arrays["z"][:-32] = 1
+    log = train(demi, arrays, "--precision", "fp16", "--epochs", 6, "--lr", 0)
+    assert [event["node"] for event in events(log).values()] == ["bad"] * 6
+    assert log[-1]["loss_scale"] == log[100]["loss_scale"]
+
+
+def test_easy_batches_do_not_raise_the_scale_for_hard_ones(demi):
+    arrays = repeated(write_model(demi.folder, [node("Relu", "a", "h")]), 10)
+    # Only the first and the last batch of each epoch have a gradient.
+    arrays["x"][:-4] = 0
+    arrays["x"][:4] = arrays["x"][-4:]
+    assert events(train(demi, arrays, "--precision", "fp16", "--epochs", 3)) == {}
+
+
+def test_a_last_batch_of_one_row_fits_the_scale(demi):
+    arrays = {name: rows[:513] for name, rows in repeated(regression(demi.folder), 17).items()}
+    log = train(demi, arrays, "--precision", "fp16", "--batch-size", 256, "--epochs", 2)
+    assert len(log) == 6 and events(log) == {}
+
+
+def test_a_value_that_was_rounded_to_zero_layers_earlier_is_widened(demi, demi_run):
+    nodes = [dense("b", "a"), node("MatMul", "b,b.weight", "c"), constant("axes", [1])]
+    nodes += [node("ReduceL2", "c,axes", "norm"), node("Div", "c,norm", "h")]
+    arrays = write_model(demi.folder, nodes)
+    arrays["x"][9] *= 1e-9
+    log = train(demi, arrays, "--precision", "fp16")
+    assert [(step, event["action"]) for step, event in events(log).items()] == [(3, "widened")]
+
+    demi("compile", "model.onnx", "-o", "p.demi", "--dim", "batch=4", "--precision", "fp16")
+    said = demi_run("train", "p.demi", "--data", "data.npz", "--no-shuffle")
+    assert "--source" in said.stdout + said.stderr
+    assert "even in fp32" not in said.stdout + said.stderr
+
+
+def test_evaluation_does_not_move_the_noise_of_training(demi):
+    arrays = regression(
+        demi.folder, node("RandomNormalLike", "a", "noise"), node("Add", "a,noise", "h")
+    )
+    plain, evaluated = (
+        [row["loss"] for row in train(demi, arrays, "--epochs", 2, *flags)]
+        for flags in ([], ["--eval-data", "data.npz"])
+    )
+    assert plain == evaluated
+
+
+def test_layers_that_underflow_are_named(demi, demi_run):
     def warnings(factor):
         small = constant("small", np.float32(factor))
         nodes = [dense("b", "a"), small, node("Mul", "b,small", "c"), node("Add", "c,x", "d")]
@@ -233,6 +285,10 @@ def test_layers_that_underflow_are_named(demi):
     for factor in 1e-9, 1e-20:
         text = warnings(factor)
         assert "underflow" in text and "'b'" in text and "'y'" not in text
+    demi(
+        "compile", "model.onnx", "-o", "p.demi", "--dim=batch=32", "--precision=fp16", "--loss=mse"
+    )
+    assert "'b': all zero" in demi_run("train", "p.demi", "--data", "data.npz").stderr
 
 
 def dropout_model(folder):

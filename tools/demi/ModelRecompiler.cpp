@@ -38,6 +38,8 @@ Program ModelRecompiler::compileReference(const format::EntryT &like) {
   reference.target = "cpu";
   reference.precision = "fp32";
   reference.isolateOps = true;
+  // It never updates, and this one has the least state.
+  reference.optimizer = "sgd";
   reference.widened.clear();
   reference.dumpDirectory.clear();
   reference.policy.clear();
