@@ -6,8 +6,10 @@
 #include "runtime/format/Text.h"
 
 #include "llvm/ADT/APFloat.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <cmath>
 #include <deque>
 
 using namespace demi;
@@ -17,45 +19,65 @@ namespace fs = std::filesystem;
 
 using Weights = std::map<std::string, std::span<const float>>;
 
+/// The model to write. For a training step, that is not the one compiled.
+static const Model::Impl &getSaved(const Model &model) {
+  const auto &training = model.impl().training;
+  if (training && !training->saved)
+    throw Error(escaped(model.path().string()) +
+                ": writing ONNX needs the eval_model.onnx that was generated "
+                "with this model, and none is beside it\nnote: copy it there, "
+                "or write a .safetensors file");
+  return training ? *training->saved : model.impl();
+}
+
 namespace {
 /// A copy of a model, with new values for some of its weights.
 class TrainedModel {
 public:
-  explicit TrainedModel(const Model &source) : source(source), draft(source) {
-    draft.copy(source.impl().proto, draft.proto);
+  explicit TrainedModel(const Model &source)
+      : source(source), draft(source, getSaved(source)) {
+    draft.copy(getSaved(source).proto, draft.proto);
   }
 
   void replace(const Weights &weights) {
-    densify(weights);
-    size_t found = 0;
-    for (TensorProto &tensor :
-         *draft.proto.mutable_graph()->mutable_initializer()) {
-      auto weight = weights.find(tensor.name());
-      if (weight == weights.end())
-        continue;
-      StringRef bytes = encode(weight->second, tensor);
-      draft.setBytes(tensor, {bytes.data(), bytes.size()});
-      ++found;
+    llvm::StringSet<> known;
+    replace(weights, *draft.proto.mutable_graph(), known);
+    if (source.hasTrainingGraph()) {
+      for (auto &training : *draft.proto.mutable_training_info())
+        if (!training.update_binding().empty())
+          replace(weights, *training.mutable_algorithm(), known);
+      // A step may have state for which the saved model has no place.
+      for (const TensorProto &tensor :
+           source.impl().proto.graph().initializer())
+        known.insert(tensor.name());
     }
-    if (found == weights.size())
-      return;
     for (const auto &[name, values] : weights)
-      if (llvm::none_of(
-              draft.proto.graph().initializer(),
-              [&](const TensorProto &tensor) { return tensor.name() == name; }))
+      if (!known.contains(name))
         throw mismatch(name, "is not among the initializers");
   }
 
-  void fixForInference() { stripTraining(source, draft); }
+  void fixForInference() { stripTraining(getSaved(source), draft); }
 
   void write(const fs::path &destination) {
     draft.write(destination, Draft::SideFile::OnlyIfTooLarge);
   }
 
 private:
+  void replace(const Weights &weights, onnx::GraphProto &graph,
+               llvm::StringSet<> &replaced) {
+    densify(weights, graph);
+    for (TensorProto &tensor : *graph.mutable_initializer()) {
+      auto weight = weights.find(tensor.name());
+      if (weight == weights.end())
+        continue;
+      StringRef bytes = encode(weight->second, tensor);
+      draft.setBytes(tensor, {bytes.data(), bytes.size()});
+      replaced.insert(weight->first);
+    }
+  }
+
   /// Training fills a sparse weight's zeros, so it becomes a dense one.
-  void densify(const Weights &weights) {
-    onnx::GraphProto &graph = *draft.proto.mutable_graph();
+  void densify(const Weights &weights, onnx::GraphProto &graph) {
     for (int i = graph.sparse_initializer_size() - 1; i >= 0; --i) {
       onnx::SparseTensorProto &sparse = *graph.mutable_sparse_initializer(i);
       if (!weights.contains(sparse.values().name()))
@@ -92,6 +114,13 @@ private:
     case TensorProto::BFLOAT16:
       format = &llvm::APFloat::BFloat();
       break;
+    case TensorProto::INT64:
+    case TensorProto::INT32:
+      // Only a training graph keeps counts.
+      if (source.hasTrainingGraph())
+        return encodeCounts(values,
+                            tensor.data_type() == TensorProto::INT64 ? 8 : 4);
+      [[fallthrough]];
     default:
       throw mismatch(tensor.name(), "is not of a float type");
     }
@@ -103,6 +132,15 @@ private:
       llvm::APInt bits = number.bitcastToAPInt();
       bytes.append(reinterpret_cast<const char *>(bits.getRawData()),
                    bits.getBitWidth() / 8);
+    }
+    return bytes;
+  }
+
+  StringRef encodeCounts(std::span<const float> values, size_t width) {
+    std::string &bytes = converted.emplace_back();
+    for (float value : values) {
+      int64_t count = std::llround(value);
+      bytes.append(reinterpret_cast<const char *>(&count), width);
     }
     return bytes;
   }

@@ -230,7 +230,7 @@ StringSet<> Stripper::strip(GraphProto &graph, int64_t opset) {
   return released;
 }
 
-void demi::stripTraining(const Model &source, Draft &draft) {
+void demi::stripTraining(const Model::Impl &source, Draft &draft) {
   onnx::ModelProto &model = draft.proto;
   Stripper stripper;
   stripper.discarded.mutable_training_info()->Swap(
@@ -245,10 +245,10 @@ void demi::stripTraining(const Model &source, Draft &draft) {
   eraseIf(*graph.mutable_input(),
           isNamedIn(stripper.strip(graph, opsets.lookup(""))));
   // Nothing has checked the nodes of a function that is never called.
-  auto original = source.impl().proto.functions().begin();
+  auto original = source.proto.functions().begin();
   moveIf(*model.mutable_functions(), *stripper.discarded.mutable_functions(),
          [&](const onnx::FunctionProto &) {
-           return !source.impl().structure.isInUse(*original++);
+           return !source.structure.isInUse(*original++);
          });
   for (onnx::FunctionProto &function : *model.mutable_functions()) {
     StringSet<> released =

@@ -89,7 +89,7 @@ private:
   LogicalResult chooseAxis(ArrayRef<int64_t> logits, StringRef name);
   FailureOr<Tensor> getLabels(TensorBuilder &b, func::FuncOp function,
                               RankedTensorType type, ArrayRef<int64_t> range);
-  FailureOr<Tensor> shift(Tensor labels, int64_t batchSize);
+  FailureOr<Tensor> asSequences(Tensor labels, int64_t batchSize);
   FailureOr<Loss> build(TensorBuilder &b, func::FuncOp function);
   LogicalResult attach(func::FuncOp function);
 
@@ -242,7 +242,7 @@ FailureOr<Tensor> AttachLoss::getLabels(TensorBuilder &b, func::FuncOp function,
   return reshape(cast(labels, type.getElementType()), type.getShape());
 }
 
-FailureOr<Tensor> AttachLoss::shift(Tensor labels, int64_t batchSize) {
+FailureOr<Tensor> AttachLoss::asSequences(Tensor labels, int64_t batchSize) {
   // A model may flatten its samples and their positions into one axis.
   int64_t positions =
       labels.rank() > 1 ? labels.dim(-1) : labels.size() / batchSize;
@@ -254,7 +254,7 @@ FailureOr<Tensor> AttachLoss::shift(Tensor labels, int64_t batchSize) {
                           "classes], with two positions or more";
     return error;
   }
-  return shiftLeft(reshape(labels, {labels.size() / positions, positions}));
+  return reshape(labels, {labels.size() / positions, positions});
 }
 
 FailureOr<Loss> AttachLoss::build(TensorBuilder &b, func::FuncOp function) {
@@ -268,10 +268,11 @@ FailureOr<Loss> AttachLoss::build(TensorBuilder &b, func::FuncOp function) {
     FailureOr<Tensor> labels =
         getLabels(b, function, type, {0, output.dim(axis) - 1, ignoredLabel});
     if (succeeded(labels) && shiftLabels)
-      labels = shift(*labels, getBatchSize(function));
+      labels = asSequences(*labels, getBatchSize(function));
     if (failed(labels))
       return failure();
-    return crossEntropy(moveAxis(output, axis, -1), *labels, labelSmoothing);
+    return crossEntropy(moveAxis(output, axis, -1), *labels, shiftLabels,
+                        labelSmoothing);
   }
   Shape range = chosen == "bce" ? Shape{0, 1} : Shape();
   FailureOr<Tensor> labels = getLabels(b, function, output.type(), range);

@@ -52,28 +52,33 @@ Loss demi::ownLoss(Tensor output, int64_t rows) {
   return {total / select(equal(count, 0.0), 1.0, count), count};
 }
 
-Tensor demi::shiftLeft(Tensor labels) {
+Loss demi::crossEntropy(Tensor logits, Tensor labels, bool shift,
+                        double smoothing) {
   int64_t last = labels.rank() - 1;
-  Tensor ignored =
-      labels.builder().splat(ignoredLabel, slice(labels, last, 0, 1).type());
-  return concat({slice(labels, last, 1, labels.dim(last) - 1), ignored}, last);
-}
-
-Loss demi::crossEntropy(Tensor logits, Tensor labels, double smoothing) {
+  if (shift)
+    labels = slice(labels, last, 1, labels.dim(last) - 1);
+  // The gradient needs the count. If that waited for the padded labels, which
+  // the loss's kernel makes, the gradient could not share that kernel.
+  Tensor count = countTrue(namesClass(labels, logits.dim(-1)));
+  // Ignoring the last position saves slicing the logits.
+  if (shift) {
+    mlir::RankedTensorType column = slice(labels, last, 0, 1).type();
+    labels =
+        concat({labels, labels.builder().splat(ignoredLabel, column)}, last);
+  }
   logits = flattenRows(logits);
   labels = reshape(labels, {labels.size(), 1});
   Tensor terms = logits.builder().make<CrossEntropyOp>(
       labels.type().clone(logits.elementType()), logits.value(),
       labels.value());
-  Tensor counts = namesClass(labels, logits.dim(-1));
   if (smoothing > 0) {
     // The mean of all classes' losses is the label's, plus how far its logit
     // lies above the mean logit. So no second softmax is needed.
     double share = smoothing / static_cast<double>(logits.dim(-1));
     Tensor weights = select(oneHot(labels, logits), smoothing - share, -share);
-    terms = terms + select(counts, sum(logits * weights, {-1}), 0.0);
+    terms = terms + select(namesClass(labels, logits.dim(-1)),
+                           sum(logits * weights, {-1}), 0.0);
   }
-  Tensor count = countTrue(counts);
   Tensor total = reduceAll(ReduceKind::Sum, terms);
   return {total / maximum(count, 1.0), count,
           countTrue(equal(argMax(logits), labels))};

@@ -23,12 +23,11 @@ struct Loss {
 Loss meanOf(ir::Tensor terms);
 /// An output that the graph computes as its loss, on a batch of `rows` samples.
 Loss ownLoss(ir::Tensor output, int64_t rows);
-/// Each position's label becomes the next one's, along the last axis. The last
-/// position is ignored, so the logits need no slicing.
-ir::Tensor shiftLeft(ir::Tensor labels);
-/// Classes lie on the last axis of `logits`, which `labels` lacks. All classes
-/// share `smoothing` of each label's weight.
-Loss crossEntropy(ir::Tensor logits, ir::Tensor labels, double smoothing);
+/// Classes lie on the last axis of `logits`, which `labels` lacks. With
+/// `shift`, each position of the labels' last axis takes the next one's. All
+/// classes share `smoothing` of each label's weight.
+Loss crossEntropy(ir::Tensor logits, ir::Tensor labels, bool shift,
+                  double smoothing);
 Loss binaryCrossEntropy(ir::Tensor logits, ir::Tensor labels);
 Loss meanSquaredError(ir::Tensor output, ir::Tensor labels);
 

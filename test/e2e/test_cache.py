@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import linear
 import numpy as np
@@ -174,3 +175,15 @@ def test_a_fingerprint_follows_the_contents_and_not_the_storage(demi, tmp_path):
             demi(*flags, name)
         for name in ["graph.onnx", "weights.onnx"]:
             demi.fails(*flags, name, says=[name, "not the model", "p.demi"])
+
+
+def test_a_program_with_no_fingerprint_takes_any_source_that_fits(demi, tmp_path):
+    program = Path(__file__).parent / "released" / "linear.demi"
+    flags = ["train", program, "--data", "data.npz", "--no-shuffle", "--lr", 0.1, "--source"]
+    linear.save_model(tmp_path / "other.onnx", weights={"kernel": linear.WEIGHTS["w"]})
+    demi.fails(*flags, "other.onnx", "--drop-last", says="not the model")
+    demi.fails(*flags, "model.onnx", says="--drop-last")
+    demi.fails(*flags, "model.onnx", "--report", "r.json", says="compile it again")
+    demi(*flags, "model.onnx", "--drop-last", "-o", "trained.onnx")
+    trained = onnx.numpy_helper.to_array(onnx.load(tmp_path / "trained.onnx").graph.initializer[0])
+    np.testing.assert_allclose(trained, linear.train(DATA, [np.s_[:16]], 0.1)[1]["w"], atol=1e-5)

@@ -182,12 +182,27 @@ def test_the_whole_recipe_in_fp16(demi, language):
     assert_clips_after_unscaling(run, CLIPPED.in_pytorch(language.module, *data))
 
 
+def on_cuda(loop, cuda, demi, model):
+    env = cuda.stand_ins() | {"DEMI_STAND_IN_KERNELS": str(demi.folder)}
+    flags = ["--target", "cuda", "--no-autotune", "--dump", "stages"]
+    return loop.in_demi(demi, model, *STEP, *flags, env=env)
+
+
 def test_the_whole_recipe_on_cuda(cuda, demi, language):
     data = save(demi, *text(7))
-    env = cuda.stand_ins() | {"DEMI_STAND_IN_KERNELS": str(demi.folder)}
-    flags = [*STEP, "--target", "cuda", "--dump", "stages"]
-    run = CLIPPED.in_demi(demi, language.model, *flags, env=env)
+    run = on_cuda(CLIPPED, cuda, demi, language.model)
     assert_clips_after_unscaling(run, CLIPPED.in_pytorch(language.module, *data))
+
+
+def test_smoothing_leaves_out_the_classes_that_a_gpu_pads(cuda, demi):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Embedding(VOCABULARY, 256), nn.Linear(256, 4099))
+    # Counting the padding, which is 0, would then move the loss by twice the tolerance.
+    nn.init.constant_(module[1].bias, 12)
+    data, loop = save(demi, *text(16, count=8)), Loop("sgd", 0.1, batch_size=8, steps=2)
+    run = on_cuda(loop, cuda, demi, export(module, demi.folder / "wide.onnx"))
+    assert any("128x4160" in path.read_text() for path in demi.folder.glob("stages/*.mlir"))
+    assert_same_run(run, loop.in_pytorch(module, *data), tolerance=1e-3)
 
 
 @pytest.mark.parametrize("source", ["program", "model"])

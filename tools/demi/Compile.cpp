@@ -11,6 +11,7 @@
 #include "runtime/format/Text.h"
 #include "runtime/train/StepLog.h"
 
+#include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <sstream>
@@ -33,8 +34,13 @@ Model readModel(const std::filesystem::path &path) {
 Model readModelToCompile(const std::filesystem::path &path,
                          const Request &request) {
   if (!request.step.loss.empty() && request.ortCheckpoint.empty() &&
-      request.ortOptimizer.empty())
-    return readModel(path);
+      request.ortOptimizer.empty()) {
+    // One of ONNX Runtime's training models is nothing without its checkpoint.
+    Model model = readModel(path);
+    if (!std::ranges::count(model.inputs(), "lazy_reset_grad",
+                            &Signature::name))
+      return model;
+  }
   return Model(checkNotProgram(path),
                {request.ortCheckpoint, request.ortOptimizer});
 }

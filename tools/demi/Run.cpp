@@ -13,14 +13,17 @@ namespace demi {
 
 using format::EntryKind;
 
+static EntryKind kindFor(const Request &request) {
+  return request.predict ? EntryKind::Predict : EntryKind::Run;
+}
+
 static CompileOptions planRun(const Request &request, const Model &model,
                               DataFile &data) {
   CompileOptions options = optionsFrom(request, model);
   options.loss = "none";
-  options.variants = {
-      {Dimensions(model, request.step.dimensions)
-           .shapesOf(data.require(inputNames(model))),
-       {request.predict ? EntryKind::Predict : EntryKind::Run}}};
+  options.variants = {{Dimensions(model, request.step.dimensions)
+                           .shapesOf(data.require(inputNames(model))),
+                       {kindFor(request)}}};
   return options;
 }
 
@@ -48,11 +51,18 @@ void runProgramWithSource(const Request &given) {
   const Request &request = sourced.request;
   DataFile data(request.data);
   checkRunOutputs(given, data, sourced.model.files());
-  if (sourced.settings) {
-    CompileOptions options = planRun(request, sourced.model, data);
-    if (sourced.mustCompile(options.variants))
-      return compileAndRun(request, sourced.model, options, data);
-  }
+
+  // A training graph has more inputs than its program needs in order to run.
+  const auto &entries = sourced.program.description.entries;
+  auto first =
+      std::ranges::find(entries, kindFor(request), &format::EntryT::kind);
+  Variant wanted = {{}, {kindFor(request)}};
+  if (first != entries.end())
+    for (const Array *array : data.require(inputNames(**first)))
+      wanted.inputShapes.push_back(array->shape);
+  if (sourced.settings && sourced.mustCompile({wanted}))
+    return compileAndRun(request, sourced.model,
+                         planRun(request, sourced.model, data), data);
   Runtime runtime = startRuntime(request, std::move(sourced.program));
   announceOutput(request, runOnce(request, runtime, data));
 }

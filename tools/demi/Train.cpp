@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <list>
 
 namespace demi {
 
@@ -28,30 +29,52 @@ static void checkOutputs(const Request &request, const Model &model,
     throw UsageError("--for-inference needs -o TRAINED.onnx");
 }
 
-/// What training or `--weights` changes.
-static std::map<std::string, std::span<const float>>
-changedWeights(const Request &request, Runtime &runtime) {
+namespace {
+/// What training or `--weights` changes, by name.
+class ChangedWeights {
+public:
+  ChangedWeights(const Request &request, Runtime &runtime);
+
+  std::map<std::string, std::span<const float>> values;
+
+private:
+  /// A training graph's counters, which are saved by way of floats.
+  std::list<std::vector<float>> counts;
+};
+} // namespace
+
+ChangedWeights::ChangedWeights(const Request &request, Runtime &runtime) {
+  using enum format::Role;
   std::optional<DataFile> given;
   if (!request.weights.empty())
     given.emplace(request.weights);
-  std::map<std::string, std::span<const float>> changed;
-  for (const auto &variable : runtime.description().variables)
-    if (variable->role == format::Role::Parameter ||
-        variable->role == format::Role::Statistic ||
-        (variable->role == format::Role::Frozen && given &&
-         given->contains(variable->name) &&
-         variable->buffer->type == format::ElementType::F32))
-      changed[variable->name] = runtime.view<const float>(*variable);
-  return changed;
+  bool ownsMoments = runtime.description().optimizer == "graph";
+  for (const auto &variable : runtime.description().variables) {
+    format::Role role = variable->role;
+    if (role != Parameter && role != Statistic &&
+        !(role == Moment && ownsMoments) &&
+        !(role == Frozen && given && given->contains(variable->name)))
+      continue;
+    if (variable->buffer->type == format::ElementType::F32) {
+      values[variable->name] = runtime.view<const float>(*variable);
+    } else if (role == Moment &&
+               variable->buffer->type == format::ElementType::I64) {
+      auto integers = runtime.view<const int64_t>(*variable);
+      values[variable->name] =
+          counts.emplace_back(integers.begin(), integers.end());
+    }
+  }
 }
 
 static void save(const Request &request, const Model &model, Runtime &runtime) {
   if (request.output.empty())
     return;
   if (request.forInference)
-    model.saveForInference(changedWeights(request, runtime), request.output);
+    model.saveForInference(ChangedWeights(request, runtime).values,
+                           request.output);
   else if (writesOnnx(request))
-    model.saveWithWeights(changedWeights(request, runtime), request.output);
+    model.saveWithWeights(ChangedWeights(request, runtime).values,
+                          request.output);
   else
     saveSafetensors(runtime, request.output);
   announceOutput(request);
@@ -74,7 +97,7 @@ static void compileAndTrain(const Request &request, const Model &model,
   Runtime runtime = compiled.load();
   if (writesOnnx(request) &&
       (!request.weights.empty() || model.hasTrainingGraph()))
-    model.checkWeights(changedWeights(request, runtime));
+    model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data, &recompiler);
   compiled.announce();
   warnOfLabelShift(runtime.description(), data.train);
@@ -132,7 +155,7 @@ void trainProgramWithSource(const Request &given) {
   Runtime runtime = startRuntime(request, std::move(sourced.program));
   // With no fingerprint, this is all that tells another model.
   if (writesOnnx(request) || runtime.description().fingerprint.empty())
-    model.checkWeights(changedWeights(request, runtime));
+    model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data,
                        recompiler ? &*recompiler : nullptr);
   warnOfLabelShift(runtime.description(), data.train);
