@@ -100,6 +100,29 @@ class Activations(nn.Module):
         return sum((f(self.points[i]) * x).sum() for i, f in enumerate(self.FUNCTIONS))
 
 
+class Bags(nn.Module):
+    """Exports as a `Loop` whose offsets follow from the input's shape."""
+
+    def __init__(self):
+        super().__init__()
+        self.bags = nn.ModuleList(nn.EmbeddingBag(9, 4, mode=mode) for mode in ("sum", "mean"))
+        self.inputs = {"tokens": torch.randint(9, (3, 5))}
+
+    def forward(self, tokens):
+        return (self.bags[0](tokens) * self.bags[1](tokens)).sum()
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(4, 3, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(6, 2, batch_first=True)
+        self.inputs = {"x": torch.randn(3, 5, 4)}
+
+    def forward(self, x):
+        return self.gru(self.lstm(x)[0])[1].square().sum()
+
+
 def take_step(demi, module, settings):
     """One step of SGD at rate 1. Returns its row of the log, the report and the warnings."""
     inputs = module.inputs
@@ -130,6 +153,8 @@ def take_step(demi, module, settings):
         pytest.param(Vision, LEGACY | {"opset_version": 14}, id="vision-legacy"),
         pytest.param(Vision, DYNAMO | {"opset_version": 21}, id="vision-dynamo"),
         pytest.param(Activations, LEGACY, id="activations"),
+        pytest.param(Bags, LEGACY, id="embedding-bags"),
+        pytest.param(Recurrent, LEGACY, id="recurrent"),
     ],
 )
 def test_every_parameter_gets_its_gradient(demi, build, settings):

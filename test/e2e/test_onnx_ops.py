@@ -1,158 +1,173 @@
-"""ONNX's own test cases for each op that docs/models.md lists.
+"""ONNX's own node tests, and the edges of ops that they leave out.
 
-Each case runs twice: in kernels, with its inputs as data, and in the constant folder, with its
-inputs as constants. The cases of one op share a model, since starting a compiler costs more than
-most of them do.
+docs/ops.md reports the share that `test_everyday_ops_pass_the_cases_of_onnx` prints.
 """
 
+import json
 import re
-from collections import defaultdict
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from conftest import Command
+from onnx import TensorProto
+from onnx.reference import ReferenceEvaluator
+from onnx_cases import find_cases, judge
 from onnx_graphs import constant, make_model, node, refuse, run
 
-CASES = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
-MANUAL = Path(__file__).parents[2] / "docs" / "models.md"
-
-TYPES = {
-    getattr(TensorProto, name)
-    for name in (
-        "FLOAT",
-        "DOUBLE",
-        "BOOL",
-        "INT8",
-        "INT16",
-        "INT32",
-        "INT64",
-        "UINT8",
-        "UINT16",
-        "UINT32",
-    )
-}
-
-# The inputs of each op that must be known at compile time.
-STATIC = {
-    "ConstantOfShape": [0],
-    "CumSum": [1],
-    "Dropout": [1],
-    "Expand": [1],
-    "If": [0],
-    "OneHot": [1],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Reshape": [1],
-    "Resize": [1, 2, 3],
-    "Scatter": [1],
-    "ScatterElements": [1],
-    "ScatterND": [1],
-    "Slice": [1, 2, 3, 4],
-    "Split": [1],
-    "Squeeze": [1],
-    "Tile": [1],
-    "Unsqueeze": [1],
-    "Upsample": [1],
-}
-
-LEFT_OUT = re.compile(
+# The everyday ops of neural networks are all but these, whether demi has them or not.
+NOT_EVERYDAY = re.compile(
     "|".join(
         [
-            # Limits that the manual states.
-            "maxpool_with_argmax",
-            "resize.*(cubic|antialias|crop|not_larger|not_smaller)",
-            "scatter.*(multiply|max|min)",
-            "einsum_batch_diagonal",
-            # This aligns with a fractional length, unlike PyTorch and ONNX Runtime.
-            "resize_downsample_scales_linear_align_corners",
-            # These expect the masks of NumPy's generator.
-            "training_dropout(?!_zero_ratio)",
+            ".*[Qq]uantize.*|QLinear.*|BitCast",
+            "DFT|STFT|.*Window|MelWeightMatrix|Det",
+            "ArrayFeatureExtractor|Binarizer|TreeEnsemble|TfIdfVectorizer",
+            "Compress|NonZero|NonMaxSuppression|Unique",
+            "Bernoulli|Random.*",
+        ]
+    )
+)
+
+# Cases whose expected values are wrong, or not the only right ones.
+UNJUDGED = re.compile(
+    "|".join(
+        [
+            # These expect the draws of NumPy's generator.
+            "bernoulli|training_dropout(?!_zero_ratio)",
             # ONNX 1.22 corrected where softcap stands, and with it what these modes show.
-            "attention.*qk_matmul_(bias|softcap)",
+            "attention.*qk_matmul_(bias|softcap)(?!.*expanded)",
+            # Until ONNX 1.22, this node lacked the epsilon that its answer was made with.
+            "adam_multiple",
+        ]
+    )
+)
+
+# What demi says of the cases that it refuses.
+LIMITS = re.compile(
+    "|".join(
+        [
+            "the model has . unsupported op",
+            "cannot hold an empty tensor",
+            "supports only the output shape that its window gives",
+            "has the batch axis of opset 8",
+            "needs booleans as input",
+            r"window.*\(Range\) has an input 1 that depends on the data",
         ]
     )
 )
 
 
-def list_static_inputs(op):
-    return [1] if op.startswith("Reduce") else STATIC.get(op, [])
+@pytest.fixture(scope="module")
+def cases():
+    return find_cases()
 
 
-def list_supported_ops():
-    table = MANUAL.read_text().split("## Supported ops")[1].split("\n## ")[0]
-    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")]
-    return sorted(re.findall(r"`(\w+)`", " ".join(rows)))
+@pytest.fixture(scope="module")
+def verdicts(cases, tmp_path_factory):
+    """Of the cases run in kernels, with their inputs as data."""
+    demi = Command("demi", tmp_path_factory.mktemp("cases"))
+    return judge(demi, [case for case in cases if not UNJUDGED.search(case.name)])
 
 
-@dataclass
-class Case:
-    name: str
-    model: onnx.ModelProto
-
-    def read(self, kind, values):
-        files = [
-            CASES / self.name / "test_data_set_0" / f"{kind}_{i}.pb" for i in range(len(values))
-        ]
-        arrays = [numpy_helper.to_array(onnx.load_tensor(file)) for file in files]
-        return {value.name: array for value, array in zip(values, arrays, strict=True)}
+def assert_passed_or_refused(verdicts):
+    __tracebackhide__ = True
+    assert not {name: v for name, v in verdicts.items() if v != "passed" and not LIMITS.search(v)}
 
 
-@cache
-def find_cases():
-    """Maps an op to its cases of one node, by opset."""
-    cases = defaultdict(lambda: defaultdict(list))
-    for folder in sorted(CASES.iterdir()):
-        if "expanded" in folder.name or LEFT_OUT.search(folder.name):
-            continue
-        model = onnx.load(folder / "model.onnx")
-        graph = model.graph
-        types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-        if len(graph.node) == 1 and types <= TYPES:
-            cases[graph.node[0].op_type][model.opset_import[0].version].append(
-                Case(folder.name, model)
-            )
-    return cases
+def test_no_case_of_onnx_is_wrong(verdicts):
+    assert_passed_or_refused(verdicts)
 
 
-def merge(cases, opset):
-    """One model that holds each case twice, with its data and its expected outputs."""
-    nodes, data, expected = [], {"unused": np.zeros(1, np.float32)}, {}
-    for case in cases:
-        for mode in ("run", "folded"):
-            graph = onnx.compose.add_prefix_graph(case.model.graph, f"{case.name}.{mode}.")
-            (tested,) = graph.node
-            static = list_static_inputs(tested.op_type)
-            known = [name for i, name in enumerate(tested.input) if i in static or mode == "folded"]
-            for name, array in case.read("input", graph.input).items():
-                if name in known or array.size == 0:
-                    nodes.append(constant(name, array))
-                else:
-                    data[name] = array
-            nodes.append(tested)
-            expected |= {name: y for name, y in case.read("output", graph.output).items() if y.size}
-    return make_model(nodes, data, outputs=expected, opset=opset), data, expected
+def test_everyday_ops_pass_the_cases_of_onnx(cases, verdicts):
+    everyday = [
+        case.name
+        for case in cases
+        if TensorProto.FLOAT in case.types
+        and TensorProto.DOUBLE not in case.types
+        and not NOT_EVERYDAY.fullmatch(case.op)
+    ]
+    passed = sum(verdicts.get(name) == "passed" for name in everyday)
+    unjudged = sum(name not in verdicts for name in everyday)
+    print(f"{passed} of {len(everyday)} pass, and {unjudged} are not judged")
+    assert len(everyday) > 1000 and passed >= 0.95 * len(everyday)
 
 
-# ONNX has no case of one node and plain tensors for these. test_onnx_random.py covers them.
-SEQUENCE_OPS = [op for op in list_supported_ops() if "Sequence" in op]
+def test_every_listed_op_passes_its_cases(cases, verdicts, tmp_path):
+    rules = json.loads(Command("demi-opt", tmp_path)("--list-onnx-ops").stdout)
+    judged = [case for case in cases if case.name in verdicts]
+    passing = {case.op for case in judged if verdicts[case.name] == "passed"}
+    failing = {rule["type"] for rule in rules} & {case.op for case in judged} - passing
+    # ONNX tests these only on integers.
+    assert failing == {"BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"}
 
 
-@pytest.mark.parametrize("op", [op for op in list_supported_ops() if op not in SEQUENCE_OPS])
-def test_op_passes_the_cases_of_onnx(demi, op):
-    assert find_cases()[op]
-    for opset, cases in find_cases()[op].items():
-        model, data, expected = merge(cases, opset)
-        outputs = run(demi, model, data)
-        for name, y in expected.items():
-            assert outputs[name].shape == y.shape, name
-            if y.dtype.kind == "f":
-                np.testing.assert_allclose(outputs[name], y, rtol=1e-3, atol=1e-5, err_msg=name)
-            else:
-                np.testing.assert_array_equal(outputs[name], y, err_msg=name)
+def test_constant_folder_passes_the_cases_of_onnx(demi, cases, verdicts):
+    plain = [c for c in cases if verdicts.get(c.name) == "passed" and "expanded" not in c.name]
+    assert judge(demi, plain, folds=True) == {case.name: "passed" for case in plain}
+
+
+def test_bitwise_ops_take_booleans(demi):
+    a, b = np.array([[False, False, True, True], [False, True, False, True]])
+    expected = {"And": a & b, "Or": a | b, "Xor": a ^ b, "Not": ~a}
+    nodes = [node(f"Bitwise{op}", "a" if op == "Not" else "a,b", op) for op in expected]
+    inputs = {"a": a, "b": b}
+    np.testing.assert_equal(run(demi, make_model(nodes, inputs, None, expected), inputs), expected)
+
+
+def test_inverse_functions_keep_their_digits(demi):
+    tiny_to_one = np.concatenate([np.geomspace(1e-20, 1, 300), np.linspace(0, 1, 300)])
+    wide = np.concatenate([tiny_to_one, np.geomspace(1, 1e37, 300), [np.inf, np.nan]])
+    x = np.concatenate([wide, -wide, 1 + tiny_to_one]).astype(np.float32)
+    ops = ["Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh"]
+    outputs = run(
+        demi, make_model([node(op, "x", op) for op in ops], {"x": x}, None, ops), {"x": x}
+    )
+    for op in ops:
+        with np.errstate(all="ignore"):
+            expected = getattr(np, "arc" + op[1:])(x.astype(np.float64))
+        np.testing.assert_allclose(outputs[op], expected, rtol=1e-6, err_msg=op)
+
+
+@pytest.mark.parametrize("k", [6, 12])
+def test_top_k_orders_infinities_and_nans(demi, k):
+    x = np.array([[-np.inf] * 5 + [np.nan, 2, np.inf, 2, np.nan, -np.inf, 1]], np.float32)
+    nodes = [
+        constant("k", [k]),
+        node("TopK", "x,k", "values,largest"),
+        node("TopK", "x,k", "least,smallest", largest=0),
+    ]
+    model = make_model(nodes, {"x": x}, outputs=["values", "largest", "smallest"])
+    outputs = run(demi, model, {"x": x})
+    order = [5, 9, 7, 6, 8, 11, 0, 1, 2, 3, 4, 10][:k]
+    np.testing.assert_array_equal(outputs["largest"], [order])
+    np.testing.assert_array_equal(outputs["values"], x[:, order])
+    np.testing.assert_array_equal(outputs["smallest"], np.argsort(x, kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_scatter_refuses_an_index_outside_its_axis(demi, count):
+    inputs = {"x": np.zeros((3, 5), np.float32), "at": np.zeros((3, count), np.int64)}
+    inputs["updates"] = np.ones((3, count), np.float32)
+    inputs["at"][1, 1] = 5
+    scatter = node("ScatterElements", "x,at,updates", axis=1, name="route")
+    refuse(demi, make_model([scatter], inputs), inputs, "'at'" if count == 2 else "'route'")
+
+
+@pytest.mark.parametrize("step", [1, 7, 5000])
+def test_optimizers_follow_their_step(demi, step):
+    """ONNX's own cases all have the step 0."""
+    random = np.random.default_rng(step)
+    inputs = {name: random.uniform(0.1, 1, 5).astype(np.float32) for name in "xgvh"}
+    inputs |= {"r": np.array(0.1, np.float32), "t": np.array(step)}
+    shared = {"domain": "ai.onnx.preview.training", "norm_coefficient": 0.1}
+    nodes = [
+        node("Momentum", "r,t,x,g,v", "a,b", alpha=0.9, beta=0.5, mode="nesterov", **shared),
+        node("Adagrad", "r,t,x,g,h", "c,d", decay_factor=0.3, epsilon=0.01, **shared),
+        node("Adam", "r,t,x,g,v,h", "e,f,i", epsilon=0.01, norm_coefficient_post=0.2, **shared),
+    ]
+    model = make_model(nodes, inputs, outputs="abcdefi", domains=[shared["domain"]])
+    outputs = run(demi, model, inputs)
+    for name, y in zip("abcdefi", ReferenceEvaluator(model).run(None, inputs), strict=True):
+        np.testing.assert_allclose(outputs[name], y, rtol=1e-5, atol=1e-6, err_msg=name)
 
 
 @pytest.mark.parametrize("label", [4, -2])
@@ -175,6 +190,50 @@ def test_dropout_takes_its_mode_from_the_data(demi, training):
     outputs = run(demi, model, inputs)
     assert outputs["mask"].mean() == pytest.approx(0.5 if training else 1, abs=0.06)
     np.testing.assert_array_equal(outputs["y"], outputs["mask"] * (2 if training else 1))
+
+
+def test_dropout_takes_its_ratio_from_the_data(demi):
+    inputs = {"x": np.ones(4000, np.float32), "ratio": np.array(0.75, np.float32)}
+    nodes = [constant("on", True), node("Dropout", "x,ratio,on", "y,mask")]
+    outputs = run(demi, make_model(nodes, inputs, outputs=["y", "mask"]), inputs)
+    assert outputs["mask"].mean() == pytest.approx(0.25, abs=0.03)
+    np.testing.assert_array_equal(outputs["y"], outputs["mask"] * 4)
+    demi("run", "model.onnx", "--data", "data.npz", "--eval", "-o", "eval.npz")
+    np.testing.assert_array_equal(np.load(demi.folder / "eval.npz")["y"], inputs["x"])
+
+
+def test_random_ops_have_their_distributions(demi):
+    inputs = {"x": np.full(20000, 0.2, np.float32)}
+    nodes = [
+        node("Bernoulli", "x", "coin"),
+        node("RandomUniformLike", "x", "flat", low=-1.0, high=3.0),
+        node("RandomUniform", "", "unit", shape=[20000]),
+        node("RandomNormalLike", "x", "bell", mean=2.0, scale=3.0),
+        node("RandomNormal", "", "standard", shape=[20000]),
+    ]
+    moments = {
+        "coin": (0.2, 0.4),
+        "flat": (1, 4 / 12**0.5),
+        "unit": (0.5, 1 / 12**0.5),
+        "bell": (2, 3),
+        "standard": (0, 1),
+    }
+    outputs = run(demi, make_model(nodes, inputs, outputs=moments), inputs)
+    for name, (mean, deviation) in moments.items():
+        assert outputs[name].mean() == pytest.approx(mean, abs=0.03 * deviation), name
+        assert outputs[name].std() == pytest.approx(deviation, rel=0.03), name
+    assert np.mean(np.abs(outputs["standard"]) > 2) == pytest.approx(0.0455, abs=0.005)
+    np.testing.assert_allclose(np.corrcoef(list(outputs.values())), np.eye(5), atol=0.03)
+
+
+def test_random_ops_draw_again_in_each_step(demi):
+    inputs = {"x": np.ones((1, 50), np.float32)}
+    nodes = [node("RandomUniformLike", "x", "u"), node("Mul", "u,w", "v"), node("ReduceSum", "v")]
+    run(demi, make_model(nodes, inputs, {"w": np.arange(50, dtype=np.float32)}), inputs)
+    flags = ("--loss", "output:y", "--optimizer", "sgd", "--lr", 1e-12, "--steps", 3)
+    demi("train", "model.onnx", "--data", "data.npz", *flags, "--log", "log.jsonl")
+    log = (demi.folder / "log.jsonl").read_text().splitlines()
+    assert len({round(json.loads(line)["loss"], 2) for line in log}) == 3
 
 
 def test_old_batch_norm_with_unnamed_outputs_is_not_training(demi):

@@ -22,8 +22,11 @@ class Graph:
         return choices[self.random.integers(len(choices))]
 
     def data(self, shape):
+        return self.given(self.random.standard_normal(shape).astype(np.float32))
+
+    def given(self, array):
         name = f"x{len(self.inputs)}"
-        self.inputs[name] = self.random.standard_normal(shape).astype(np.float32)
+        self.inputs[name] = array
         return name
 
     def add(self, op, *inputs, **attributes):
@@ -31,6 +34,12 @@ class Graph:
         names = [x if isinstance(x, str) else self.known(x) for x in inputs]
         self.nodes.append(node(op, ",".join(names), f"{op}{len(self.nodes)}", **attributes))
         return self.nodes[-1].output[0]
+
+    def next_output(self):
+        """Adds an output to the last node."""
+        outputs = self.nodes[-1].output
+        outputs.append(f"{outputs[0]}.{len(outputs)}")
+        return outputs[-1]
 
     def known(self, value):
         self.nodes.append(constant(f"c{len(self.nodes)}", value))
@@ -80,6 +89,86 @@ def pooling(g):
     return g.add(op, g.data([2, 3, *shape]), **window)
 
 
+def norm_pooling(g):
+    shape, window = g.window()
+    if g.pick(True, False, False):
+        return g.add("GlobalLpPool", g.data([2, 3, *shape]), p=g.pick(1, 2, 3))
+    if "pads" in window:
+        window["ceil_mode"] = g.pick(0, 1)
+    return g.add("LpPool", g.data([2, 3, *shape]), p=g.pick(1, 2, 3), **window)
+
+
+def pooling_indices(g):
+    shape, window = g.window()
+    ties = g.add("Round", g.data([2, 3, *shape]))
+    g.add("MaxPool", ties, storage_order=g.pick(0, 1), **window)
+    return g.next_output()
+
+
+def top_k(g):
+    shape, axis = g.sizes(g.pick(1, 2, 3), 2, 20), g.pick(0, -1)
+    ties = g.add("Round", g.add("Mul", g.data(shape), np.float32(3)))
+    values = g.add("TopK", ties, g.sizes(1, 1, shape[axis]), axis=axis, largest=g.pick(0, 1))
+    return g.add("Add", values, g.add("Mul", g.add("Cast", g.next_output(), to=1), np.float32(99)))
+
+
+def scattering(g):
+    """Indices repeat, and the last one wins."""
+    shape = g.sizes(g.pick(1, 2, 3), 2, 5)
+    reduction, count = g.pick("none", "none", "add", "mul", "max", "min"), g.pick(3, 37)
+    place = g.pick(g.given, g.given, g.known)
+    if g.pick(True, False):
+        depth = g.pick(1, len(shape))
+        indices = np.stack([g.sizes(count, -n, n - 1) for n in shape[:depth]], axis=-1)
+        updates = g.data([count, *shape[depth:]])
+        return g.add("ScatterND", g.data(shape), place(indices), updates, reduction=reduction)
+    axis, corner = g.pick(0, -1), [g.pick(n, n - 1) for n in shape]
+    corner[axis] = count
+    inputs = g.data(shape), place(g.random.integers(-shape[axis], shape[axis], corner))
+    return g.add("ScatterElements", *inputs, g.data(corner), axis=axis, reduction=reduction)
+
+
+def resizing(g):
+    x, mode = g.data([1, 2, *g.sizes(2, 4, 9)]), g.pick("nearest", "linear", "cubic")
+    settings = {
+        "coordinate_transformation_mode": g.pick("half_pixel", "align_corners", "asymmetric"),
+        "nearest_mode": "floor",
+    }
+    if mode != "nearest" and settings["coordinate_transformation_mode"] == "half_pixel":
+        settings |= {"antialias": 1, "exclude_outside": 1} if g.pick(True, False) else {}
+    if g.pick(True, False):
+        return g.add("Resize", x, "", "", [1, 2, *g.sizes(2, 2, 14)], mode=mode, **settings)
+    scales = np.array([1, 1, g.pick(0.5, 0.75, 2), g.pick(0.625, 1.5)], np.float32)
+    return g.add("Resize", x, "", scales, mode=mode, **settings)
+
+
+def sampling(g):
+    axes = g.pick(2, 2, 3)
+    return g.add(
+        "GridSample",
+        g.data([2, 3, *g.sizes(axes, 2, 5)]),
+        g.add("Tanh", g.data([2, *g.sizes(axes, 1, 3), axes])),
+        mode=g.pick("nearest", "linear", "cubic" if axes == 2 else "linear"),
+        padding_mode=g.pick("zeros", "reflection"),
+        align_corners=g.pick(0, 1),
+    )
+
+
+def recurrence(g):
+    op, gates = g.pick(("RNN", 1), ("GRU", 3), ("LSTM", 4))
+    direction = g.pick("forward", "reverse", "bidirectional")
+    ways, steps, size = 1 + (direction == "bidirectional"), g.pick(1, 2, 3), g.pick(2, 3)
+    inputs = [g.data([steps, 2, 4]), g.data([ways, gates * size, 4])]
+    inputs += [g.data([ways, gates * size, size]), g.data([ways, 2 * gates * size])]
+    inputs += [g.pick("", g.given(np.array(g.sizes(2, 1, steps), np.int32)))]
+    inputs += [g.data([ways, 2, size])]
+    if op == "LSTM":
+        inputs += [g.data([ways, 2, size]), g.data([ways, 3 * size])]
+    settings = {"linear_before_reset": g.pick(0, 1)} if op == "GRU" else {}
+    y = g.add(op, *inputs, direction=direction, hidden_size=size, **settings)
+    return g.add("Sum", y, *[g.next_output() for _ in range(1 + (op == "LSTM"))])
+
+
 def slicing(g):
     bounds = [[g.pick(*range(-8, 9), INT64_MAX - 1, -INT64_MAX) for _ in "ab"] for _ in "se"]
     steps = [g.pick(1, 2, 5, -1, -3) for _ in "ab"]
@@ -108,8 +197,7 @@ def product(g):
 def einsum(g):
     extents = dict(zip("abcde", g.sizes(5, 2, 4), strict=True))
     terms = [
-        "".join(g.random.permutation(list(extents))[: g.pick(1, 2, 3)])
-        for _ in range(g.pick(1, 2, 3))
+        "".join(g.random.choice(list(extents), g.pick(1, 2, 3))) for _ in range(g.pick(1, 2, 3))
     ]
     result = "".join(g.random.permutation(sorted(set("".join(terms))))[: g.pick(1, 2, 3)])
     operands = [g.data([extents[letter] for letter in term]) for term in terms]
@@ -123,6 +211,7 @@ def sequences(g):
         "SequenceInsert", g.add("SequenceEmpty"), g.add("SequenceAt", parts, g.pick(-1, 2))
     )
     items = g.add("SequenceInsert", items, g.data([4]), g.pick(0, 1, -1))
+    items = g.add("SequenceErase", g.add("SequenceInsert", items, g.data([4])), g.pick(0, -2))
     stacked = g.add("ConcatFromSequence", items, axis=g.pick(0, -1), new_axis=1)
     both = g.add("SequenceConstruct", stacked, g.add("Neg", stacked))
     count = g.add("Cast", g.add("SequenceLength", parts), to=1)
@@ -173,6 +262,13 @@ def narrowing(g):
         convolution,
         transposed_convolution,
         pooling,
+        norm_pooling,
+        pooling_indices,
+        top_k,
+        scattering,
+        resizing,
+        sampling,
+        recurrence,
         slicing,
         padding,
         product,
@@ -193,7 +289,7 @@ def test_agrees_with_onnx_runtime(demi, case):
         outputs, g.inputs
     )
     actual = run(demi, model, g.inputs)
-    makers = {made.output[0]: made for made in g.nodes}
+    makers = {name: made for made in g.nodes for name in made.output}
     for name, y in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(
             actual[name], y, rtol=1e-4, atol=1e-4, err_msg=str(makers[name]), strict=True

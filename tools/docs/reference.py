@@ -1,15 +1,19 @@
-"""Writes docs/reference.md from the TableGen files, or checks that it is current."""
+"""Writes the generated parts of the docs, or checks that they are current."""
 
 import argparse
+import itertools
 import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = ROOT / "docs/reference.md"
+OPS_PAGE = ROOT / "docs/ops.md"
+OPS_MARKER = "<!-- tools/docs/reference.py writes the rest of this page from the rules. -->\n"
+OLDEST_OPSET = 7
 HEAD = """\
 # Passes and ops
 
@@ -37,7 +41,7 @@ def table(title: str, column: str, rows: list[tuple[str, str]]) -> str:
     return "\n".join([f"\n## {title}\n", f"| {column} | Summary |", "|---|---|", *lines, ""])
 
 
-def render() -> str:
+def render_reference() -> str:
     sources = [*sorted(ROOT.glob("passes/*/Passes.td")), ROOT / "passes/Passes.td"]
     passes = [record for source in sources for record in read_records(source, "PassBase")]
     page = HEAD + table("Passes", "Pass", [(p["argument"], p["summary"]) for p in passes])
@@ -48,13 +52,48 @@ def render() -> str:
     return page
 
 
+def read_rules() -> list[Record]:
+    program = ROOT / "build/bin/demi-opt"
+    if not program.exists():
+        sys.exit("error: demi-opt is not built\nnote: run tools/dev build")
+    listed = subprocess.run([program, "--list-onnx-ops"], check=True, capture_output=True)
+    rules: list[Record] = json.loads(listed.stdout)
+    return rules
+
+
+def list_versions(schemas: list[int]) -> str:
+    """Leaves out those that a later one had replaced by the oldest opset."""
+    current = [version for version, later in itertools.pairwise(schemas) if later > OLDEST_OPSET]
+    return ", ".join(map(str, current + schemas[-1:]))
+
+
+def tabulate_rules(rules: Iterable[Record]) -> str:
+    """Ops that are alike in versions and limit share a row."""
+    rows: dict[tuple[str, str], list[str]] = {}
+    for rule in sorted(rules, key=lambda rule: (rule["domain"], rule["type"])):
+        name = ".".join(filter(None, [rule["domain"], rule["type"]]))
+        rows.setdefault((list_versions(rule["schemas"]), rule["limit"]), []).append(f"`{name}`")
+    lines = [f"| {' '.join(names)} | {' | '.join(cells)} |" for cells, names in rows.items()]
+    return "\n".join(["| Ops | Schema versions | Limit |", "|---|---|---|", *lines, ""])
+
+
+def render_ops() -> str:
+    page = OPS_PAGE.read_text().partition(OPS_MARKER)[0] + OPS_MARKER
+    for family, rules in itertools.groupby(read_rules(), key=lambda rule: rule["family"]):
+        page += f"\n### {family}\n\n{tabulate_rules(rules)}"
+    return page
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
-    if not parser.parse_args().check:
-        PAGE.write_text(render())
-    elif PAGE.read_text() != render():
-        sys.exit("error: docs/reference.md is out of date\nnote: run tools/docs/reference.py")
+    parser.add_argument("--check", action="store_true", help="fail if a page is out of date")
+    only_checks = parser.parse_args().check
+    for page, text in [(ROOT / "docs/reference.md", render_reference()), (OPS_PAGE, render_ops())]:
+        if not only_checks:
+            page.write_text(text)
+        elif page.read_text() != text:
+            name = page.relative_to(ROOT)
+            sys.exit(f"error: {name} is out of date\nnote: run tools/docs/reference.py")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ private:
 
 static Binding bind(Tensor x) { return {x.value(), {}, {}}; }
 
-static Tensor lowerLoop(Node &node) {
+static Tensor unrollLoop(Node &node) {
   static constexpr StringLiteral wayOut =
       "only a loop whose trips follow from constants and input shapes can be "
       "unrolled; repeat its body a fixed number of times, and mask with Where";
@@ -119,6 +119,19 @@ static Tensor lowerLoop(Node &node) {
     condition =
         loop.runTrip({bind(node.constant(trip, {})), condition}, {}, 1).front();
   return loop.finish();
+}
+
+static Tensor lowerLoop(Node &node) {
+  static constexpr StringLiteral usualSource =
+      "; if this loop is an EmbeddingBag, pad the bags to one length, and use "
+      "Embedding and a sum";
+  try {
+    return unrollLoop(node);
+  } catch (Refusal &refusal) {
+    if (!refusal.wayOut.empty() && !refusal.wayOut.ends_with(usualSource))
+      refusal.wayOut += usualSource;
+    throw;
+  }
 }
 
 static Tensor lowerScan(Node &node) {

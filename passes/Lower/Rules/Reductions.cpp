@@ -99,40 +99,63 @@ static Tensor lowerArgExtreme(Node &node) {
   return dropAxes(node, found, axis);
 }
 
-/// The positions of the `k` best of each row, found in as many passes.
-static Tensor pickInRounds(Node &node, Tensor keys, int64_t k,
-                           ReduceKind best) {
-  int64_t axis = keys.rank() - 1;
+namespace {
+/// The order of each row: by `keys`, which hold no NaN, and then by ascending
+/// `ties`, which are the positions modulo the row's length.
+struct Ranking {
+  ReduceKind best;
+  Tensor keys, ties;
+};
+} // namespace
+
+static Ranking rankRows(Node &node, Tensor x) {
+  bool isMax = node.flag("largest", true);
+  Ranking ranking = {isMax ? ReduceKind::Max : ReduceKind::Min, x,
+                     countAlong(x, x.rank() - 1)};
+  if (!isFloat(x))
+    return ranking;
+  // A NaN counts as larger than infinity, as in PyTorch.
+  Tensor isNumber = equal(x, x);
+  auto shift = static_cast<double>(isMax ? -x.dim(-1) : x.dim(-1));
+  ranking.keys = select(isNumber, x, HUGE_VAL);
+  ranking.ties = select(isNumber, ranking.ties, ranking.ties + shift);
+  return ranking;
+}
+
+/// The positions of the first `k` of each row, found in as many passes.
+static Tensor pickInRounds(Node &node, const Ranking &ranking, int64_t k) {
+  auto [best, keys, ties] = ranking;
   Tensor isLeft = node.fill(1, {}, node.b.getI1Type());
   SmallVector<Tensor> picks;
   while (std::ssize(picks) < k) {
     Tensor left = select(isLeft, keys, neutralElement(best, keys));
-    picks.push_back(findFirst(isLeft & isExtreme(best, left, axis), axis));
-    isLeft = isLeft & notEqual(countAlong(keys, axis), picks.back());
+    Tensor wins = isLeft & equal(left, reduce(best, left, {-1}));
+    Tensor candidates =
+        select(wins, ties, neutralElement(ReduceKind::Min, ties));
+    picks.push_back(reduce(ReduceKind::Min, candidates, {-1}));
+    isLeft = isLeft & notEqual(ties, picks.back());
   }
-  return concat(picks, -1);
+  return wrapInto(concat(picks, -1), keys.dim(-1));
 }
 
 /// The same, by counting the elements that come before each. That takes time in
 /// the square of a row's length, but the same few ops for every `k`.
-static Tensor pickByRanks(Node &node, Tensor keys, int64_t k, ReduceKind best) {
-  int64_t size = keys.dim(-1), axis = keys.rank() - 1;
+static Tensor pickByCounting(Node &node, const Ranking &ranking, int64_t k) {
+  auto [best, keys, ties] = ranking;
+  int64_t axis = keys.rank() - 1;
   Tensor own = insertAxis(keys, axis + 1), other = insertAxis(keys, axis);
   node.commonShape(own.shape(), other.shape());
-  Tensor isOwnNaN = notEqual(own, own), isOtherNaN = notEqual(other, other);
   Tensor beats = best == ReduceKind::Max ? other > own : other < own;
-  Tensor ties = equal(other, own) | (isOwnNaN & isOtherNaN);
-  Tensor precedes =
-      beats | (isOtherNaN & ~isOwnNaN) |
-      (ties & (countAlong(other, axis + 1) < countAlong(own, axis)));
-  Tensor ranks = reshape(sum(node.toIntegers(precedes), {-1}), other.shape());
-  Tensor found =
-      select(equal(ranks, node.b.iota({k, 1}, 0)), node.b.iota({size}, 0), 0);
+  Tensor isEarlier = insertAxis(ties, axis) < insertAxis(ties, axis + 1);
+  Tensor precedes = select(equal(other, own), isEarlier, beats);
+  Tensor places = reshape(sum(node.toIntegers(precedes), {-1}), other.shape());
+  Tensor found = select(equal(places, node.b.iota({k, 1}, 0)),
+                        countAlong(other, axis + 1), 0);
   return removeAxis(sum(found, {-1}), axis + 1);
 }
 
 static Tensor lowerTopK(Node &node) {
-  constexpr int64_t fewRounds = 8, maxRounds = 128, maxRanked = 4096;
+  constexpr int64_t fewRounds = 8, maxRounds = 128, maxCounted = 4096;
   Tensor input = node.numbers(0);
   int64_t axis = node.axisOf(input, -1), size = input.dim(axis);
   int64_t k = node.opset < 10 ? node.integer("k") : node.knownInteger(1);
@@ -142,20 +165,15 @@ static Tensor lowerTopK(Node &node) {
     node.set(1, node.fill(0, empty, node.b.getI64Type()));
     return node.fill(0, empty, input.elementType());
   }
-  node.require(k <= maxRounds || size <= maxRanked,
+  node.require(k <= maxRounds || size <= maxCounted,
                "takes {0} of {1} elements, and the limit is {2} where there "
                "are more than {3}",
-               k, size, maxRounds, maxRanked);
+               k, size, maxRounds, maxCounted);
 
-  Tensor x = moveAxis(input, axis, -1), keys = x;
-  ReduceKind best =
-      node.flag("largest", true) ? ReduceKind::Max : ReduceKind::Min;
-  // A NaN counts as the largest value, as in PyTorch.
-  if (best == ReduceKind::Min && isFloat(x))
-    keys = select(equal(x, x), x, HUGE_VAL);
-  Tensor indices = k <= fewRounds || size > maxRanked
-                       ? pickInRounds(node, keys, k, best)
-                       : pickByRanks(node, keys, k, best);
+  Tensor x = moveAxis(input, axis, -1);
+  Tensor indices = k <= fewRounds || size > maxCounted
+                       ? pickInRounds(node, rankRows(node, x), k)
+                       : pickByCounting(node, rankRows(node, x), k);
   node.set(1, moveAxis(indices, -1, axis));
   // Unlike a lookup, a masked sum has a gradient that fuses.
   Tensor rows = insertAxis(x, x.rank() - 1),

@@ -61,10 +61,20 @@ onnx.graph opset 20 {
 // -----
 
 onnx.graph opset 20 {
-  %x = onnx.input "x" : tensor<1x1x4xf32>
+  %x = onnx.input "x" : tensor<4xf32>
   // expected-error @+1 {{has its output 1 in use, which is not supported}}
-  %y:2 = onnx.node "MaxPool"(%x) {kernel_shape = array<i64: 2>}
-  onnx.output "indices", %y#1
+  %y:2 = onnx.node "Relu"(%x)
+  onnx.output "second", %y#1
+}
+
+// -----
+
+onnx.graph opset 20 {
+  %x = onnx.input "x" : tensor<5000xf32>
+  %k = onnx.node "Constant"() {value_int = 200}
+  // expected-error @+1 {{takes 200 of 5000 elements, and the limit is 128}}
+  %y:2 = onnx.node "TopK"(%x, %k)
+  onnx.output "y", %y#0
 }
 
 // -----

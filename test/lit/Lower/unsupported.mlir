@@ -4,6 +4,8 @@
 // CHECK-NEXT:   Det at nodes 'first', 'third'
 // CHECK-NEXT:   com.example.Relu at node 'second'
 // CHECK-NEXT:   NonZero at node 'fourth': the shape of its output depends on the data
+// CHECK-SAME:   run each expert on all tokens
+// CHECK:      docs/ops.md
 // CHECK-NOT:  error:
 onnx.graph opset 20 {
   %x = onnx.input "x" : tensor<2x2xf32>
