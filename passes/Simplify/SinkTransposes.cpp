@@ -3,6 +3,7 @@
 #include "passes/Simplify/SinkTransposes.h"
 
 #include "dialects/demi/Tensor.h"
+#include "passes/Precision/Safety.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 
@@ -89,6 +90,65 @@ static void sinkThrough(Operation *op) {
       transpose(b.wrap(moved->getResult(0)), permutation));
 }
 
+/// Resizing and mirrored padding look up rows and columns. With the channels
+/// last, they and their gradients move whole pixels.
+static void sinkThroughGather(GatherOp op) {
+  auto transposed = op.getInput().getDefiningOp<TransposeOp>();
+  if (!transposed || !movesChannelsFirst(transposed.getPermutation()) ||
+      shapeOf(op.getIndices()).size() != 1 || op.getAxis() < 2)
+    return;
+  TensorBuilder b(op);
+  Permutation permutation = transposed.getPermutation();
+  Tensor picked = gather(b.wrap(transposed.getInput()), b.wrap(op.getIndices()),
+                         permutation[op.getAxis()]);
+  op.replaceAllUsesWith(transpose(picked, permutation).value());
+}
+
+/// For each channel of channels-last `x`, the mean of its group in its sample.
+static Tensor meanByGroup(Tensor x, int64_t groups) {
+  Tensor byChannel =
+      mean(x, llvm::to_vector(llvm::seq<int64_t>(1, x.rank() - 1)));
+  Tensor grouped = reshape(byChannel, {x.dim(0), groups, x.dim(-1) / groups});
+  if (grouped.dim(2) == 1)
+    return byChannel;
+  return reshape(broadcast(mean(grouped, 2), grouped.shape()),
+                 byChannel.shape());
+}
+
+/// Group and instance norm take a group's channels as one row. Channels-last
+/// images have no such rows, so there the norm is spelled out with sums down
+/// columns, which costs far less than transposing there and back.
+static bool sinkThroughGroupNorm(ReshapeOp op) {
+  auto norm = op.getInput().getDefiningOp<NormalizeOp>();
+  auto transposed =
+      norm ? stripReshapes(norm.getInput()).getDefiningOp<TransposeOp>()
+           : nullptr;
+  ArrayRef<int64_t> shape = shapeOf(op);
+  // With three axes, this might be a layer norm of tokens.
+  if (!transposed || shape.size() < 4 || shapeOf(transposed) != shape ||
+      !movesChannelsFirst(transposed.getPermutation()))
+    return false;
+  int64_t rows = sizeOf(norm) / shapeOf(norm).back(), groups = rows / shape[0];
+  if (rows % shape[0] != 0 || shape[1] % groups != 0)
+    return false;
+
+  TensorBuilder b(norm);
+  Operation *before = norm->getPrevNode();
+  Tensor x = b.wrap(transposed.getInput());
+  Tensor centered = x - meanByGroup(x, groups);
+  Tensor variance = meanByGroup(centered * centered, groups);
+  Tensor y =
+      centered * (1 / sqrt(variance + norm.getEpsilon().convertToFloat()));
+  for (Operation *part = before->getNextNode(); part != norm;
+       part = part->getNextNode())
+    if (!isa<ConstantOp>(part))
+      demi::Verdict{demi::PlacementProblem::Pin::Full, "assumed",
+                    "it computes statistics"}
+          .impose(part);
+  op.replaceAllUsesWith(transpose(y, transposed.getPermutation()).value());
+  return true;
+}
+
 /// A reshape of the batch axes alone commutes with transposing the matrices.
 static void sinkThroughReshape(ReshapeOp op) {
   auto transposed = op.getInput().getDefiningOp<TransposeOp>();
@@ -121,6 +181,10 @@ static bool absorb(OpOperand &operand) {
 }
 
 void demi::sinkTransposes(func::FuncOp function) {
+  // Dropouts that share a mask must keep one layout.
+  llvm::SmallDenseMap<uint64_t, int> sharers;
+  for (DropoutOp dropout : function.getOps<DropoutOp>())
+    ++sharers[dropout.getStream()];
   for (Operation &op : function.front()) {
     if (auto transposed = dyn_cast<TransposeOp>(op)) {
       TensorBuilder b(&op);
@@ -129,15 +193,20 @@ void demi::sinkTransposes(func::FuncOp function) {
                                                 transposed.getPermutation())
                                           .value());
     } else if (auto reshaped = dyn_cast<ReshapeOp>(op)) {
-      sinkThroughReshape(reshaped);
+      if (!sinkThroughGroupNorm(reshaped))
+        sinkThroughReshape(reshaped);
+    } else if (auto lookup = dyn_cast<GatherOp>(op)) {
+      sinkThroughGather(lookup);
     } else if (auto product = dyn_cast<MatMulOp>(op)) {
       if (absorb(product.getLhsMutable()))
         product.setTransposeLhs(!product.getTransposeLhs());
       if (absorb(product.getRhsMutable()))
         product.setTransposeRhs(!product.getTransposeRhs());
+    } else if (auto dropout = dyn_cast<DropoutOp>(op)) {
+      if (sharers.lookup(dropout.getStream()) == 1)
+        sinkThrough(&op);
     } else if (op.hasTrait<Pointwise>() ||
-               isa<BroadcastOp, SliceOp, PadOp, ConcatOp, ReduceOp, DropoutOp>(
-                   op)) {
+               isa<BroadcastOp, SliceOp, PadOp, ConcatOp, ReduceOp>(op)) {
       sinkThrough(&op);
     }
   }

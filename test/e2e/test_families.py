@@ -1,7 +1,7 @@
 """A small model of each family trains as in PyTorch, and compiles for a GPU."""
 
-import copy
 import subprocess
+from dataclasses import replace
 from functools import cache
 
 import families
@@ -53,6 +53,12 @@ def test_the_step_compiles_for_cuda(demi, cuda, exported, tmp_path, family):
     subprocess.run(assemble, cwd=tmp_path, check=True, timeout=300)
 
 
+def test_group_norm_takes_values_whose_squares_overflow_fp16(demi, exported):
+    task, _ = exported("unet")
+    task = replace(task, inputs={"images": 300 * task.inputs["images"]})
+    assert_follows(task.train(demi, precision="fp16"), task.train_in_pytorch(), "fp16")
+
+
 AS_FUNCTIONS = {"export_modules_as_functions": {nn.Linear, nn.Sequential}}
 
 
@@ -70,6 +76,6 @@ AS_FUNCTIONS = {"export_modules_as_functions": {nn.Linear, nn.Sequential}}
 )
 def test_other_exports_follow_pytorch(demi, tmp_path, family, exporter, precision, options):
     task = families.build(family)
-    expected = copy.deepcopy(task).train_in_pytorch()
+    expected = task.train_in_pytorch()
     run = task.export(tmp_path, exporter, **options).train(demi, precision=precision)
     assert_trains_alike(task, run, expected, precision)

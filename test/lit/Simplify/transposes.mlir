@@ -54,3 +54,37 @@ func.func @a_product_takes_the_moved_last_axis(%q: !nchw, %k: tensor<2x4x3x5xf32
   %1 = demi.matmul %q, %0 : !nchw, tensor<2x3x5x4xf32> -> tensor<2x3x4x4xf32>
   return %1 : tensor<2x3x4x4xf32>
 }
+
+// CHECK-LABEL: @a_lookup_of_columns_moves_whole_pixels
+// CHECK-NEXT:  demi.gather %arg0[%arg1] axis 2
+// CHECK-NEXT:  return
+func.func @a_lookup_of_columns_moves_whole_pixels(%x: !nhwc, %i: tensor<9xi64>) -> tensor<2x4x9x3xf32> {
+  %0 = demi.transpose %x [0, 3, 1, 2] : !nhwc -> !nchw
+  %1 = demi.gather %0[%i] axis 3 : !nchw, tensor<9xi64> -> tensor<2x3x4x9xf32>
+  %2 = demi.transpose %1 [0, 2, 3, 1] : tensor<2x3x4x9xf32> -> tensor<2x4x9x3xf32>
+  return %2 : tensor<2x4x9x3xf32>
+}
+
+// CHECK-LABEL: @channels_stay_last_through_instance_norm
+// CHECK-NOT:   demi.transpose
+// CHECK:       demi.reduce sum {{.*}}demi.pin = "fp32"{{.*}} -> tensor<2x1x1x3xf32>
+// CHECK-NOT:   demi.transpose
+// CHECK:       return
+func.func @channels_stay_last_through_instance_norm(%x: !nhwc) -> !nhwc {
+  %0 = demi.transpose %x [0, 3, 1, 2] : !nhwc -> !nchw
+  %1 = demi.reshape %0 : !nchw -> tensor<2x3x20xf32>
+  %2 = demi.normalize %1 {epsilon = 1.0e-5 : f32} : tensor<2x3x20xf32>
+  %3 = demi.reshape %2 : tensor<2x3x20xf32> -> !nchw
+  %4 = demi.transpose %3 [0, 2, 3, 1] : !nchw -> !nhwc
+  return %4 : !nhwc
+}
+
+// CHECK-LABEL: @rows_that_split_a_channel_are_no_groups
+// CHECK:       demi.normalize
+func.func @rows_that_split_a_channel_are_no_groups(%x: !nhwc) -> !nchw {
+  %0 = demi.transpose %x [0, 3, 1, 2] : !nhwc -> !nchw
+  %1 = demi.reshape %0 : !nchw -> tensor<2x2x30xf32>
+  %2 = demi.normalize %1 {epsilon = 1.0e-5 : f32} : tensor<2x2x30xf32>
+  %3 = demi.reshape %2 : tensor<2x2x30xf32> -> !nchw
+  return %3 : !nchw
+}
