@@ -144,7 +144,9 @@ void Commentary::endEpoch(const std::optional<Evaluation> &evaluation) {
   if (evaluation || epochOf(lastStep) % epochsPerLine == 0 ||
       lastStep == plan.steps)
     console() << "  epoch " << epochOf(lastStep) << ", step " << lastStep
-              << ": loss " << formatLoss(epoch.lossSum / epoch.lossTerms)
+              << (epoch.lossTerms > 0
+                      ? ": loss " + formatLoss(epoch.lossSum / epoch.lossTerms)
+                      : ": no loss")
               << describe(evaluation) << std::endl;
   epoch = {};
 }

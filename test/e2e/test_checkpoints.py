@@ -412,6 +412,11 @@ def test_skipped_steps_are_explained_without_a_flood(demi_run, tmp_path):
     assert "skipped 50 steps" in lines[-1] and len(lines) < 10
 
 
+def test_an_epoch_with_no_counted_label_prints_no_nan(demi_run, tmp_path):
+    np.savez(tmp_path / "data.npz", **samples() | {"labels": np.full(ROWS, -100)})
+    assert "epoch 1, step 6: no loss" in demi_run(*train()).stdout
+
+
 # The folder
 
 
