@@ -45,7 +45,11 @@ struct Half {
 
 struct BFloat {
   explicit BFloat(double value) {
-    auto wide = std::bit_cast<uint32_t>(static_cast<float>(value));
+    auto single = static_cast<float>(value);
+    auto wide = std::bit_cast<uint32_t>(single);
+    // Rounding to odd keeps this first step from making a tie.
+    if (single != value)
+      wide = (wide - (std::abs(single) > std::abs(value))) | 1;
     bits =
         std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   }
@@ -239,6 +243,26 @@ void checkIntegers(const Array &array, const format::ValueRangeT &range,
     scan<int64_t>(array, expectation, fits);
 }
 
+void checkRange(const Array &array, const format::PortT &port,
+                ScalarType type) {
+  const format::ValueRangeT &range = *port.range;
+  std::string expectation =
+      std::string("which is out of range: ") +
+      (port.name == labelsName ? "a label" : "an index") +
+      (isFloat(type) ? " is a number from " : " is an integer from ") +
+      std::to_string(range.min) + " to " + std::to_string(range.max);
+  if (range.has_ignored)
+    expectation += ", or " + std::to_string(range.ignored) + " to be ignored";
+  if (!isFloat(type))
+    return checkIntegers(array, range, expectation);
+  scan<double>(array, expectation + "\nnote: --loss mse takes any number",
+               [&](double value) {
+                 return (value >= range.min && value <= range.max) ||
+                        (range.has_ignored && value == range.ignored) ||
+                        !std::isfinite(value);
+               });
+}
+
 /// Inf and NaN have all the bits of their exponent set.
 template <typename Bits>
 bool noneHas(Bits exponent, std::span<const std::byte> elements) {
@@ -264,22 +288,11 @@ void checkValues(const Array &array, ScalarType type) {
 
 void checkValues(const Array &array, const format::PortT &port) {
   ScalarType type = scalarTypeOf(port.buffer->type);
-  if (isFloat(type))
-    return checkFloats(array, type);
-
-  if (const format::ValueRangeT *range = port.range.get())
-    checkIntegers(
-        array, *range,
-        "which is out of range: " +
-            std::string(port.name == labelsName ? "a label" : "an index") +
-            " is an integer from " + std::to_string(range->min) + " to " +
-            std::to_string(range->max) +
-            (range->has_ignored
-                 ? ", or " + std::to_string(range->ignored) + " to be ignored"
-                 : ""));
+  if (port.range)
+    checkRange(array, port, type);
   const ScalarInfo *declared =
       findScalar(&ScalarInfo::numpyName, port.declared_type);
-  if (declared && !isFloat(declared->type))
+  if (declared && !isFloat(type) && !isFloat(declared->type))
     type = declared->type;
   checkValues(array, type);
 }

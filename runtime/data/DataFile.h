@@ -9,8 +9,9 @@
 
 namespace demi {
 
-/// An `.npz`, a `.safetensors`, a folder of `.npy` files or one such file. The
-/// contents tell which, not the name. Functions throw `demi::Error`.
+/// An `.npz`, a `.safetensors`, a folder of `.npy` files, one such file, or the
+/// weights in a checkpoint. The contents tell which, not the name. Functions
+/// throw `demi::Error`.
 class DataFile {
 public:
   explicit DataFile(std::filesystem::path path);

@@ -206,6 +206,13 @@ Catalog readNpz(const fs::path &path, std::shared_ptr<const MappedFile> file) {
     ArrayOrigin origin{path.string(), std::string(name)};
     catalog[origin.name] = [=] { return reader->read(index, origin); };
   }
+  if (catalog.empty() && reader->size() > 0)
+    throw Error(escaped(path.string()) +
+                ": this is a zip archive or a spreadsheet with no .npy file in "
+                "it: it starts with " +
+                quoted(reader->nameAt(0)) +
+                "\nnote: load its contents in Python, and write them with "
+                "np.savez");
   return catalog;
 }
 

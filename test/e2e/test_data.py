@@ -208,6 +208,15 @@ FILES = {
     "old.pt": (pickle.dumps({"x": 1}, 2), "pickle"),
     "pointer.npz": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "page.npz": (b"\n<!DOCTYPE html>", "HTML"),
+    "marked-page.npz": (b"\xef\xbb\xbf<html>", "HTML"),
+    "keyed.csv": (b"PK,a\n1,2\n", "CSV"),
+    "dos.csv": (b"a,b\r\n1,2\r\n\x1a", "CSV"),
+    "wide.csv": ("a,b\n".encode("utf-16"), "CSV"),
+    "blank.csv": (b"\r\n", "is empty"),
+    "rows.jsonl": (b'{"text": "a", "label": 1}\n', "JSON"),
+    "table.xlsx": (zipped({"xl/workbook.xml": ""}), "no .npy file"),
+    "table.parquet": (b"PAR1\x15\0", "Parquet"),
+    "stub.npy": (b"\x93NU", "truncated"),
 }
 
 
@@ -216,6 +225,14 @@ def test_bad_files(refuses, tmp_path, name):
     contents, says = FILES[name]
     (tmp_path / name).write_bytes(contents)
     refuses(tmp_path / name, says)
+
+
+@pytest.mark.parametrize("name", ["empty.npz", "pointer.npz", "table.csv", "tensors.pt"])
+def test_a_bad_file_in_a_folder_is_named_for_what_it_is(refuses, tmp_path, name):
+    contents, says = FILES[name]
+    save_folder(tmp_path / "data", DATA)
+    (tmp_path / "data/x.npy").write_bytes(contents)
+    refuses(tmp_path / "data", "x.npy", says)
 
 
 def test_paths_that_hold_no_data(refuses, tmp_path):
@@ -237,6 +254,14 @@ def test_a_bad_embedding_index_is_found_before_the_first_step(demi, tmp_path):
     np.savez(tmp_path / "data.npz", ids=changed(LABELS, 25, 4), labels=LABELS)
     flags = ["--data", "data.npz", "--batch-size", 4, "--steps", 1, "--no-shuffle"]
     demi.fails("train", model, *flags, says=["'ids'", "4 in row 25"])
+
+
+def test_a_label_for_bce_is_from_0_to_1(demi, tmp_path):
+    model = linear.save_model(tmp_path / "model.onnx")
+    labels = changed(np.full((27, 3), 0.25), (21, 2), 255)
+    np.savez(tmp_path / "data.npz", x=X, labels=labels)
+    flags = ["--data", "data.npz", "--loss", "bce"]
+    demi.fails("train", model, *flags, says=["'labels'", "255 in row 21", "0 to 1"])
 
 
 def test_large_data_is_mapped(program, tmp_path, demi_run):

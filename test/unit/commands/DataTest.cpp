@@ -5,6 +5,7 @@
 #include "runtime/data/Npy.h"
 #include "runtime/data/Npz.h"
 #include "runtime/data/Safetensors.h"
+#include "runtime/format/CheckpointFile.h"
 #include "test/unit/runtime/Programs.h"
 
 #include <catch2/catch_test_macros.hpp>
@@ -70,6 +71,16 @@ TEST_CASE("Floats narrow to the nearest value") {
                    exact) == "");
 }
 
+TEST_CASE("A float64 is rounded to bfloat16 once") {
+  // Each is next to a tie, which it would become as a float32.
+  std::vector<double> values = {std::nextafter(0x1.01p0, 2),
+                                std::nextafter(-0x1.03p0, 0),
+                                std::nextafter(0x1.ffp127, 0)};
+  CHECK(read<uint16_t>(arrayOf("x", ScalarType::F64, {3}, values),
+                       ElementType::BF16) ==
+        std::vector<uint16_t>{0x3f81, 0xbf81, 0x7f7f});
+}
+
 TEST_CASE("Fortran order and either byte order read as C order does") {
   std::mt19937 random(2);
   for (int trial = 0; trial < 200; ++trial) {
@@ -123,6 +134,13 @@ TEST_CASE("A value is refused exactly when it does not fit") {
   CHECK(verdict(ScalarType::F64, 0x1p63, i64) != "");
   CHECK(verdict(ScalarType::U8, uint8_t{2},
                 portOf(ElementType::Bool, "bool")) != "");
+
+  f32.range = std::make_unique<format::ValueRangeT>();
+  f32.range->max = 1;
+  CHECK(verdict(ScalarType::F32, 0.5f, f32) == "");
+  CHECK(verdict(ScalarType::F32, NAN, f32) == "");
+  CHECK(verdict(ScalarType::F32, -0.5f, f32) != "");
+  CHECK(verdict(ScalarType::U8, uint8_t{2}, f32) != "");
 }
 
 TEST_CASE("A damaged file is refused, or read within its bounds") {
@@ -168,6 +186,26 @@ TEST_CASE("A damaged file is refused, or read within its bounds") {
     if (attempt(damaged).empty() && name == "x.npz")
       REQUIRE(values == expected);
   }
+}
+
+TEST_CASE("A checkpoint offers its weights, and nothing else") {
+  using format::Role;
+  Checkpoint checkpoint;
+  checkpoint.tensors = {{"w", Role::Moment, ElementType::F32, {1}},
+                        {"w", Role::Parameter, ElementType::F32, {1}},
+                        {"lr", Role::Control, ElementType::F32, {}},
+                        {"mean", Role::Statistic, ElementType::F32, {1}}};
+  TemporaryFolder folder;
+  OutputFile file(folder.path / "checkpoint");
+  float value = 0;
+  writeCheckpoint(
+      checkpoint, [&](auto &) { return std::as_bytes(std::span(&++value, 1)); },
+      file);
+  file.commit();
+  DataFile data(folder.path / "checkpoint");
+  CHECK(data.namesOtherThan({}) == std::vector<std::string>{"mean", "w"});
+  CHECK(read<float>(*data.require({"w"}).front(), ElementType::F32) ==
+        std::vector<float>{2});
 }
 
 TEST_CASE("Stored arrays are mapped, not copied") {
