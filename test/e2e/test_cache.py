@@ -1,7 +1,6 @@
 """A missing shape is compiled once, and kept where it can do no harm."""
 
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import onnx
 import pytest
 from conftest import Command
 from linear import SGD, logged, losses_of
-from onnx_graphs import node
+from onnx_graphs import make_model, node
 from safetensors.numpy import load_file
 
 DATA = linear.samples()
@@ -157,7 +156,6 @@ def test_a_new_variant_has_the_programs_flags(demi, tmp_path):
 
 def test_a_fingerprint_follows_the_contents_and_not_the_storage(demi, tmp_path):
     demi("compile", "model.onnx", "-o", "p.demi", "--dim", "batch=27", *SGD)
-    assert re.search(r"fingerprint +[0-9a-f]{32}\n", demi("inspect", "p.demi").stdout)
     side_file = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
     linear.save_model(tmp_path / "split.onnx", **side_file)
     model = onnx.load(tmp_path / "model.onnx")
@@ -175,6 +173,13 @@ def test_a_fingerprint_follows_the_contents_and_not_the_storage(demi, tmp_path):
             demi(*flags, name)
         for name in ["graph.onnx", "weights.onnx"]:
             demi.fails(*flags, name, says=[name, "not the model", "p.demi"])
+
+
+def test_fingerprints_are_those_that_programs_and_checkpoints_already_hold(demi, tmp_path):
+    arrays = {"x": np.ones(2, np.float32)}, {"w": np.array([1, 2], np.float32)}
+    onnx.save(make_model([node("Mul", "x,w")], *arrays), tmp_path / "model.onnx")
+    demi("compile", "model.onnx", "-o", "p.demi", "--loss", "none")
+    assert "d92cd0ec138d2bf1a0d20b387fefb2ad" in demi("inspect", "p.demi").stdout
 
 
 def test_a_program_with_no_fingerprint_takes_any_source_that_fits(demi, tmp_path):

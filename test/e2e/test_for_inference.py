@@ -162,3 +162,10 @@ def test_a_program_needs_its_source(demi, tmp_path):
     flags = ["p.demi", *FLAGS, "-o", "w.safetensors", "--for-inference"]
     demi.fails("train", *flags, status=2, says="--source")
     assert len(deploy(demi, "p.demi", "--source", path).graph.node) == 2
+
+
+def test_other_randomness_stays_with_a_warning(demi, tmp_path):
+    nodes = [node("RandomUniformLike", "h", "noise"), node("Mul", "h,noise")]
+    flags = ["train", make(tmp_path, nodes, {"y": ROW}), *FLAGS, "-o", "trained.onnx"]
+    assert "keeps it" not in demi(*flags).stderr
+    assert "'noise' draws random numbers, and --for" in demi(*flags, "--for-inference").stderr

@@ -5,6 +5,7 @@
 #include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
+#include "runtime/format/Text.h"
 #include "tools/demi/ModelRecompiler.h"
 #include "tools/demi/Source.h"
 #include "tools/demi/TrainingPlan.h"
@@ -80,6 +81,20 @@ static void save(const Request &request, const Model &model, Runtime &runtime) {
   announceOutput(request);
 }
 
+/// Stochastic depth is exported as plain arithmetic on a draw, which nothing
+/// tells from noise that the model is meant to have.
+static void warnOfDraws(const Model &model, const Report &report) {
+  auto draw = std::ranges::find_if(report.nodes, [](const Report::Node &node) {
+    return node.op == "Bernoulli" || node.op.starts_with("Random");
+  });
+  if (draw != report.nodes.end())
+    std::cerr << "warning: " << escaped(model.path().string()) << ": node "
+              << quoted(draw->name)
+              << " draws random numbers, and --for-inference keeps it\n"
+                 "note: if it is stochastic depth, write -o FILE.safetensors, "
+                 "load that in PyTorch, and export after eval()\n";
+}
+
 static void reportRun(const Request &request, const TrainCommand &command,
                       ModelRecompiler &recompiler) {
   if (request.step.report.empty())
@@ -100,6 +115,8 @@ static void compileAndTrain(const Request &request, const Model &model,
     model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data, &recompiler);
   compiled.announce();
+  if (request.forInference)
+    warnOfDraws(model, compiled.report());
   warnOfLabelShift(runtime.description(), data.train);
   try {
     command.train();
