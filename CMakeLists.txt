@@ -15,6 +15,12 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter)
 
 include(CTest)
 
+option(DEMI_SANITIZE "Build only the runtime, its tests and the fuzzers, with sanitizers")
+if(DEMI_SANITIZE)
+  include(cmake/Sanitizers.cmake)
+  return()
+endif()
+
 add_subdirectory(runtime)
 
 include(cmake/MLIR.cmake)

@@ -15,6 +15,8 @@ dependencies:
   - onnxruntime=1.24
   - numpy=2
   - onnxconverter-common=1.16
+  - matplotlib-base=3
   - safetensors
   - scikit-learn=1
   - pytest=9
+  - pytest-xdist=3

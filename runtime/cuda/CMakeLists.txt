@@ -68,4 +68,7 @@ target_sources(DemiRuntime PRIVATE
 target_compile_definitions(DemiRuntime PRIVATE DEMI_HAS_CUDA_BACKEND)
 target_link_libraries(DemiRuntime PRIVATE DemiCudaHeaders ${CMAKE_DL_LIBS})
 
-add_subdirectory(dnn)
+# cuDNN's front end takes long to compile, and the sanitized tests do not reach it.
+if(NOT DEMI_SANITIZE)
+  add_subdirectory(dnn)
+endif()

@@ -13,6 +13,7 @@
 #include "runtime/format/Text.h"
 #include "runtime/format/Validation.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cerrno>
@@ -45,6 +46,49 @@ struct Header {
 };
 static_assert(sizeof(Header) == 64 &&
               std::endian::native == std::endian::little);
+
+/// FlatBuffers' verifier checks the alignment of a vector's length, and not
+/// that of elements wider than the length.
+struct AlignmentCheck {
+  static bool passes(const flatbuffers::Vector<int64_t> *list) {
+    return !list || list->empty() ||
+           reinterpret_cast<uintptr_t>(list->Data()) % alignof(int64_t) == 0;
+  }
+  template <typename Table>
+  static bool
+  passes(const flatbuffers::Vector<flatbuffers::Offset<Table>> *list) {
+    return !list ||
+           std::all_of(list->begin(), list->end(),
+                       [](const Table *table) { return passes(table); });
+  }
+  template <typename Table>
+    requires requires(const Table *table) { table->buffer(); }
+  static bool passes(const Table *table) {
+    return passes(table->buffer());
+  }
+  static bool passes(const format::Buffer *buffer) {
+    return !buffer || passes(buffer->shape());
+  }
+  static bool passes(const format::Window *window) {
+    return !window ||
+           (passes(window->strides()) && passes(window->dilations()) &&
+            passes(window->pads_begin()) && passes(window->pads_end()));
+  }
+  static bool passes(const format::Launch *launch) {
+    const format::Convolution *convolution = launch->operation_as_Convolution();
+    const format::Pool *pool = launch->operation_as_Pool();
+    return passes(launch->inputs()) && passes(launch->outputs()) &&
+           (!convolution || passes(convolution->window())) &&
+           (!pool || (passes(pool->window()) && passes(pool->kernel())));
+  }
+  static bool passes(const format::Entry *entry) {
+    return passes(entry->inputs()) && passes(entry->outputs()) &&
+           passes(entry->index_checks()) && passes(entry->launches());
+  }
+  static bool passes(const format::Description *description) {
+    return passes(description->variables()) && passes(description->entries());
+  }
+};
 
 class Reader {
 public:
@@ -182,7 +226,8 @@ Program Reader::read() {
   limits.max_tables = packed.size() / sizeof(flatbuffers::soffset_t);
   flatbuffers::Verifier verifier(reinterpret_cast<uint8_t *>(packed.data()),
                                  packed.size(), limits);
-  if (!format::VerifyDescriptionBuffer(verifier))
+  if (!format::VerifyDescriptionBuffer(verifier) ||
+      !AlignmentCheck::passes(format::GetDescription(packed.data())))
     failAsDamaged("its description is malformed");
 
   Program program;

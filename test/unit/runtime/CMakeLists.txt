@@ -19,8 +19,11 @@ foreach(isa AVX2 AVX512_CORE)
   set_tests_properties(runtime-test-${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
 endforeach()
 
-demi_add_unit_test(allocation-test AllocationTest.cpp)
-target_link_libraries(allocation-test PRIVATE DemiTestPrograms)
+# It replaces malloc, as AddressSanitizer does.
+if(NOT DEMI_SANITIZE)
+  demi_add_unit_test(allocation-test AllocationTest.cpp)
+  target_link_libraries(allocation-test PRIVATE DemiTestPrograms)
+endif()
 
 if(TARGET DemiStandIns)
   demi_add_unit_test(cuda-test CudaTest.cpp)

@@ -17,54 +17,6 @@ namespace {
 /// The launches of `cudaProgram`.
 enum { Generated, Biased, Convolving, Attending, AttendingBack };
 
-Program cudaProgram(bool packed) {
-  ProgramBuilder builder("cuda");
-  builder.program.data.resize(4);
-  builder.program.description.code_bytes = 4;
-  builder.beginEntry(EntryKind::Run);
-  auto tensor = [&](ElementType type, const Shape &shape) {
-    return builder.input("x", type, shape);
-  };
-
-  KernelT scatter = kernel("scatter", 3);
-  scatter.threads = 128;
-  scatter.accumulates = true;
-  builder.launch(scatter, {tensor(F32, {4})}, {tensor(F32, {4})});
-
-  builder.launch(MatMulT(),
-                 {tensor(F16, {2, 3}), tensor(F16, {3, 5}), tensor(F32, {5})},
-                 {tensor(F32, {2, 5})});
-
-  ConvolutionT convolution;
-  convolution.groups = 1;
-  convolution.channels_last_weight = true;
-  convolution.window = std::make_unique<WindowT>();
-  convolution.window->strides = convolution.window->dilations = {1};
-  convolution.window->pads_begin = convolution.window->pads_end = {0};
-  builder.launch(convolution, {tensor(F16, {1, 9, 4}), tensor(F16, {6, 3, 4})},
-                 {tensor(F16, {1, 7, 6})});
-
-  auto heads = [&]() -> std::vector<BufferT> {
-    if (packed)
-      return {tensor(F16, {2, 5, 10, 8})};
-    return {tensor(F16, {2, 5, 6, 8}), tensor(F16, {2, 7, 2, 8}),
-            tensor(F16, {2, 7, 2, 8})};
-  };
-  AttentionT attention;
-  attention.packed = packed;
-  attention.has_bias = true;
-  attention.ratio = 0.5;
-  std::vector<BufferT> inputs = heads();
-  inputs.push_back(tensor(F16, {2, 1, 5, packed ? 5 : 7}));
-  inputs.push_back(tensor(I64, {}));
-  BufferT y = tensor(F16, {2, 5, 6, 8}), statistics = tensor(F32, {2, 6, 5, 1});
-  builder.launch(attention, inputs, {y, statistics});
-  attention.direction = Direction::InputGradient;
-  inputs.insert(inputs.end(), {y, statistics, tensor(F16, y.shape)});
-  builder.launch(attention, inputs, heads());
-  return std::move(builder.program);
-}
-
 LaunchT &launchOf(Program &program, size_t index) {
   return *program.description.entries[0]->launches[index];
 }

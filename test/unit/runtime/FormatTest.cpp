@@ -203,6 +203,24 @@ TEST_CASE_METHOD(
   CHECK(ran > 50);
 }
 
+TEST_CASE_METHOD(ProgramFileFixture, "a misaligned shape is never read") {
+  auto *buffer = GetDescription(&good[HeaderEnd])
+                     ->entries()
+                     ->Get(1)
+                     ->inputs()
+                     ->Get(0)
+                     ->buffer();
+  // The shape's first size, 2, then counts the elements that follow it.
+  auto *field =
+      reinterpret_cast<const flatbuffers::Table *>(buffer)->GetAddressOf(
+          Buffer::VT_SHAPE);
+  *reinterpret_cast<flatbuffers::uoffset_t *>(const_cast<uint8_t *>(field)) +=
+      4;
+  size_t size = good.size() - HeaderEnd - sampleProgram().data.size();
+  setField(good, DescriptionChecksum, XXH3_64bits(&good[HeaderEnd], size));
+  CHECK_THAT(readError(good), ContainsSubstring("malformed"));
+}
+
 TEST_CASE("validation names the part that is wrong") {
   Program program = sampleProgram();
   DescriptionT &description = program.description;

@@ -92,6 +92,10 @@ format::KernelT kernel(const std::string &symbol, int64_t tasks);
 /// A program with every operation, a `Prepare` entry and a `Train` entry.
 Program sampleProgram();
 
+/// A program with each form that only CUDA has, and no real code. `packed` is
+/// that of its attention.
+Program cudaProgram(bool packed);
+
 /// A new, empty folder that lasts as long as the object.
 struct TemporaryFolder {
   TemporaryFolder();
