@@ -225,6 +225,13 @@ def test_lengths_share_one_state(demi, language, source):
     assert counts == f"{correct} of {(labels[:, 1:] >= 0).sum()}"
 
 
+def test_a_source_supplies_a_missing_length(demi, language):
+    data, loop = save(demi, *text(5)), Loop(steps=3)
+    demi.fails("train", language.program, "--data", "data.npz", says="[28, 5]")
+    run = loop.in_demi(demi, language.program, "--source", language.model)
+    assert_same_run(run, loop.in_pytorch(language.module, *data))
+
+
 @pytest.mark.parametrize("layout", [nn.Flatten(0, 1), "classes first"])
 def test_labels_shift_within_each_sample(demi, language, layout):
     class ClassesFirst(nn.Module):
