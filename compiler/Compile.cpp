@@ -7,11 +7,13 @@
 #include "compiler/Survey.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/onnx/Outline.h"
+#include "passes/Autodiff/GivenBackward.h"
 #include "passes/Entry.h"
 #include "passes/Library/Passes.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Passes.h"
 #include "passes/Step/MaskInputs.h"
+#include "runtime/format/Accumulators.h"
 #include "runtime/format/Text.h"
 
 using namespace mlir;
@@ -71,6 +73,10 @@ Pipeline::Pipeline(const Model &model, const CompileOptions &options)
                 "\nnote: use --precision fp16, or --target cuda:sm_80");
   if (options.variants.empty() || options.variants.front().entries.empty())
     throw Error("there is no entry to compile");
+  if (bringsTraining && options.loss != "auto" && options.loss != "none")
+    throw Error(escaped(model.path().string()) +
+                ": the training graph has a loss of its own\nnote: leave "
+                "--loss out");
   loadDialects(context);
   module = importModel(model, context);
   diagnostics.check(success(static_cast<bool>(module)));
@@ -162,7 +168,9 @@ void Pipeline::buildBackward() {
   });
   for (FuncOp entry : getEntries(*module, {"train", "evaluate"}))
     markMaskInputs(entry);
-  if (target.isGPU() && precision != "fp32")
+  // A given backward pass would not follow, and reads attention's insides.
+  if (target.isGPU() && precision != "fp32" &&
+      !hasGivenBackward(getFirstEntry(), ir::VariableTable(*module)))
     fitTensorCores();
   runPasses([&](OpPassManager &passes) {
     passes.addNestedPass<FuncOp>(createCheckIndices());
@@ -216,7 +224,10 @@ Compilation Pipeline::run() {
     description.loss = loss.str();
   if (!getEntries(*module, {"train", "update"}).empty())
     description.optimizer = options.optimizer;
-  report.peakBytes = description.state_bytes + description.scratch_bytes;
+  report.peakBytes =
+      description.scratch_bytes + (wants(format::EntryKind::Train)
+                                       ? stateBytesInUse(description)
+                                       : description.state_bytes);
   report.warnings = diagnostics.getWarnings();
   return {std::move(program), std::move(report)};
 }

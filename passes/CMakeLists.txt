@@ -2,9 +2,13 @@ add_subdirectory(Convert)
 add_subdirectory(Library)
 add_subdirectory(Lower)
 
+# Lowering needs these too, for the nodes that ask for a gradient.
+demi_add_library(DemiGradients Autodiff/Rules.cpp)
+target_link_libraries(DemiGradients PUBLIC DemiDialect)
+
 demi_add_library(DemiPasses
   Autodiff/Autodiff.cpp
-  Autodiff/Rules.cpp
+  Autodiff/GivenBackward.cpp
   Codegen/Arithmetic.cpp
   Codegen/BodyEmitter.cpp
   Codegen/CPUKernel.cpp
@@ -49,6 +53,7 @@ demi_add_library(DemiPasses
   Step/Losses.cpp
   Step/MaskInputs.cpp
   Step/Optimizers.cpp
-  Step/SplitEntries.cpp)
+  Step/SplitEntries.cpp
+  Step/UpdateRule.cpp)
 demi_tablegen(DemiPasses Passes.td Passes.h.inc -gen-pass-decls -name Demi)
-target_link_libraries(DemiPasses PUBLIC DemiConvert DemiDialect DemiLower)
+target_link_libraries(DemiPasses PUBLIC DemiConvert DemiDialect DemiGradients DemiLower)

@@ -118,8 +118,9 @@ void Draft::copy(const protobuf::Message &from, protobuf::Message &to,
   const auto *tensor = protobuf::DynamicCastMessage<TensorProto>(&from);
   ArrayRef<char> bytes;
   bool isExternal = tensor && tensor->data_location() == TensorProto::EXTERNAL;
-  if (tensor && (isExternal || !tensor->raw_data().empty()))
-    bytes = source.impl().tensors.getBytes(*tensor);
+  if (tensor && (isExternal || !tensor->raw_data().empty() ||
+                 parts.tensors.isBorrowed(*tensor)))
+    bytes = parts.tensors.getBytes(*tensor);
 
   const protobuf::Reflection &reflection = *from.GetReflection();
   std::vector<const protobuf::FieldDescriptor *> fields;

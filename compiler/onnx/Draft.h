@@ -17,7 +17,10 @@ class OutputFile;
 /// at their bytes until it is written.
 class Draft {
 public:
-  explicit Draft(const Model &source) : source(source) {}
+  explicit Draft(const Model &source) : Draft(source, source.impl()) {}
+  /// For the parts of a model that was read along with `source`.
+  Draft(const Model &source, const Model::Impl &parts)
+      : source(source), parts(parts) {}
 
   /// Copies a message of the source model into an empty one of the draft, with
   /// fields that demi does not know, and without those numbered in `except`.
@@ -58,6 +61,7 @@ private:
   checkNotSource(const std::filesystem::path &output) const;
 
   const Model &source;
+  const Model::Impl &parts;
   llvm::DenseMap<const onnx::TensorProto *, Contents> contents;
 };
 

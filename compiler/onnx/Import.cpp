@@ -10,6 +10,8 @@
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Builders.h"
 
+#include <onnx/common/constants.h>
+
 using namespace mlir;
 using namespace demi;
 using namespace demi::onnx_ir;
@@ -267,6 +269,9 @@ private:
       SmallVector<Value> inputs;
       for (const std::string &name : node->input())
         inputs.push_back(name.empty() ? omit() : scope.lookup(name));
+      if (!origins && node->domain() == onnx::AI_ONNX_PREVIEW_TRAINING_DOMAIN &&
+          node->op_type() == "Gradient")
+        appendNamedValues(*node, scope, inputs);
       const onnx::FunctionProto *callee =
           origins && origins->isForCopy ? nullptr
                                         : model.structure.getCallee(*node);
@@ -277,6 +282,23 @@ private:
         if (!name.empty())
           scope.values[name] = value;
     }
+  }
+
+  /// A Gradient node names values in its attributes, which lowering needs as
+  /// operands. It refuses a node that is left with too few.
+  static void appendNamedValues(const onnx::NodeProto &node, const Scope &scope,
+                                SmallVectorImpl<Value> &inputs) {
+    auto append = [&](StringRef name) {
+      if (auto found = scope.values.find(name); found != scope.values.end())
+        inputs.push_back(found->second);
+    };
+    for (StringRef key : {"xs", "zs", "y"})
+      for (const AttributeProto &attribute : node.attribute()) {
+        if (attribute.name() != key)
+          continue;
+        llvm::for_each(attribute.strings(), append);
+        append(attribute.s());
+      }
   }
 
   Value omit() { return b.create<OmittedOp>(b.getUnknownLoc(), valueType); }
@@ -363,8 +385,13 @@ private:
 
 OwningOpRef<ModuleOp> demi::importModel(const Model &model,
                                         MLIRContext &context) {
+  return importModel(model.impl(), context);
+}
+
+OwningOpRef<ModuleOp> demi::importModel(const Model::Impl &model,
+                                        MLIRContext &context) {
   context.loadDialect<OnnxDialect>();
-  return Importer(model.impl(), nullptr, context).run();
+  return Importer(model, nullptr, context).run();
 }
 
 OwningOpRef<ModuleOp> demi::importModel(Origins &origins,

@@ -18,6 +18,8 @@ namespace demi {
 /// Its weights point into `model`, which must outlive every use of them.
 mlir::OwningOpRef<mlir::ModuleOp> importModel(const Model &model,
                                               mlir::MLIRContext &context);
+mlir::OwningOpRef<mlir::ModuleOp> importModel(const Model::Impl &model,
+                                              mlir::MLIRContext &context);
 
 struct Origins;
 

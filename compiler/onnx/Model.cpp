@@ -164,25 +164,28 @@ static Signature getSignature(const onnx::ValueInfoProto &value) {
   return signature;
 }
 
-Model::Model(const fs::path &path) : contents(std::make_unique<Impl>()) {
-  Impl &model = *contents;
-  model.path = path;
-  try {
-    parse(path, model.proto);
-    model.structure.check(model.proto);
-    model.tensors.load(model.proto, path);
-  } catch (const Error &error) {
-    throw Error(escaped(path.string()) + ": " + error.what());
-  }
-  for (const auto *input : getTrueInputs(model.proto.graph()))
-    model.inputs.push_back(getSignature(*input));
-  for (const auto &output : model.proto.graph().output())
-    model.outputs.push_back(getSignature(output));
+std::unique_ptr<Model::Impl> Model::Impl::parse(const fs::path &path) {
+  auto model = std::make_unique<Impl>();
+  model->path = path;
+  ::parse(path, model->proto);
+  return model;
 }
 
-Model::Model(const fs::path &path, const TrainingFiles &) : Model(path) {}
+void Model::Impl::check() {
+  structure.check(proto);
+  tensors.load(proto, path);
+  for (const auto *input : getTrueInputs(proto.graph()))
+    inputs.push_back(getSignature(*input));
+  for (const auto &output : proto.graph().output())
+    outputs.push_back(getSignature(output));
+}
 
-bool Model::hasTrainingGraph() const { return false; }
+Model::Model(const fs::path &path) {
+  namingFile(path, [&] {
+    contents = Impl::parse(path);
+    contents->check();
+  });
+}
 
 Model::Model(Model &&) noexcept = default;
 Model::~Model() = default;
@@ -193,8 +196,12 @@ const std::vector<Signature> &Model::outputs() const {
   return contents->outputs;
 }
 
+bool Model::hasTrainingGraph() const { return contents->training.has_value(); }
+
 std::vector<fs::path> Model::files() const {
   std::vector<fs::path> files = contents->tensors.getSideFiles();
   files.insert(files.begin(), contents->path);
+  if (contents->training)
+    llvm::append_range(files, contents->training->files);
   return files;
 }

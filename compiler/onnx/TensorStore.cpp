@@ -321,7 +321,8 @@ void TensorStore::load(onnx::ModelProto &model, const fs::path &modelPath) {
   forEachTensor(
       model,
       [&](TensorProto &tensor, const std::string &name) {
-        keep(&tensor, name, [&] { return read(tensor, modelPath); });
+        if (!isBorrowed(tensor))
+          keep(&tensor, name, [&] { return read(tensor, modelPath); });
       },
       [&](onnx::SparseTensorProto &tensor) {
         keep(&tensor, tensor.values().name(), [&] { return densify(tensor); });

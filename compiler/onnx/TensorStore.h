@@ -5,6 +5,7 @@
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -33,6 +34,16 @@ public:
   /// Throws errors that do not yet name the model's file.
   void load(onnx::ModelProto &model, const std::filesystem::path &modelPath);
 
+  /// Before `load`: gives a tensor with no data `bytes`, which have been
+  /// checked against its shape and outlive this store.
+  void borrow(const onnx::TensorProto &tensor, llvm::ArrayRef<char> bytes) {
+    contents[&tensor] = bytes;
+    borrowers.insert(&tensor);
+  }
+  bool isBorrowed(const onnx::TensorProto &tensor) const {
+    return borrowers.contains(&tensor);
+  }
+
   /// Empty for strings and for element types newer than demi.
   llvm::ArrayRef<char> getBytes(const onnx::TensorProto &tensor) const {
     return contents.lookup(&tensor);
@@ -54,6 +65,7 @@ private:
   llvm::MutableArrayRef<char> allocateZeros(size_t size);
 
   llvm::DenseMap<const void *, llvm::ArrayRef<char>> contents;
+  llvm::DenseSet<const onnx::TensorProto *> borrowers;
   std::map<std::filesystem::path, std::unique_ptr<llvm::MemoryBuffer>>
       sideFiles;
   std::vector<std::vector<char>> copies;

@@ -1,6 +1,7 @@
 //===- Autodiff.cpp - Reverse-mode differentiation ------------------------===//
 
 #include "dialects/demi/VariableTable.h"
+#include "passes/Autodiff/GivenBackward.h"
 #include "passes/Autodiff/Rules.h"
 #include "passes/Entry.h"
 #include "passes/Passes.h"
@@ -140,7 +141,9 @@ struct Autodiff : demi::impl::AutodiffBase<Autodiff> {
   void runOnOperation() override {
     VariableTable variables(getOperation());
     for (func::FuncOp function : getEntries(getOperation(), {"train"}))
-      if (failed(Backward(function, variables).build()))
+      if (hasGivenBackward(function, variables))
+        adoptGivenBackward(function, variables);
+      else if (failed(Backward(function, variables).build()))
         return signalPassFailure();
   }
 };

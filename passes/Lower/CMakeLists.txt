@@ -19,10 +19,12 @@ demi_add_library(DemiLower
   Rules/Attention.cpp
   Rules/ControlFlow.cpp
   Rules/Convolutions.cpp
+  Rules/Derivatives.cpp
   Rules/Elementwise.cpp
   Rules/Indexing.cpp
   Rules/Losses.cpp
   Rules/Norms.cpp
+  Rules/OnnxRuntime.cpp
   Rules/Optimizers.cpp
   Rules/Pools.cpp
   Rules/Products.cpp
@@ -34,11 +36,13 @@ demi_add_library(DemiLower
   Rules/Sequences.cpp
   Rules/Shapes.cpp
   Rules/Sources.cpp
+  Rules/Step.cpp
   Rules/Trigonometry.cpp
   Rules/Window.cpp
   SelectWeights.cpp
+  StepRoles.cpp
   Support.cpp
   TrainingMode.cpp
   WarnOfTraps.cpp)
 demi_tablegen(DemiLower Passes.td Passes.h.inc -gen-pass-decls -name Lowering)
-target_link_libraries(DemiLower PUBLIC DemiDialect DemiFormat DemiOnnxDialect PRIVATE ONNX::onnx)
+target_link_libraries(DemiLower PUBLIC DemiDialect DemiFormat DemiOnnxDialect PRIVATE DemiGradients ONNX::onnx)

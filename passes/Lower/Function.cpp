@@ -3,6 +3,7 @@
 #include "passes/Lower/Function.h"
 
 #include "passes/Lower/Rules.h"
+#include "passes/TrainingStep.h"
 
 #include "mlir/IR/Iterators.h"
 
@@ -19,6 +20,9 @@ int64_t getOpset(NodeOp node) {
 bool isLive(Operation *op, const DenseSet<Value> &live) {
   if (isa<OutputOp>(op))
     return isa<GraphOp>(op->getParentOp()) || isLive(op->getParentOp(), live);
+  if (auto node = dyn_cast<NodeOp>(op);
+      node && node.getDomain() == step::domain)
+    return true;
   return llvm::any_of(op->getResults(),
                       [&](Value result) { return live.contains(result); });
 }

@@ -1,11 +1,14 @@
 //===- LowerOnnx.cpp - From static graphs to functions of demi ops --------===//
 
 #include "dialects/demi/Annotations.h"
+#include "dialects/onnx/Values.h"
 #include "passes/FrozenWeights.h"
 #include "passes/Lower/Node.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Lower/Roles.h"
+#include "passes/Lower/StepRoles.h"
 #include "passes/Lower/Support.h"
+#include "passes/TrainingStep.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -22,27 +25,40 @@ using namespace demi::onnx_ir;
 /// A variable, or null, for each initializer in the order of a walk.
 using Variables = SmallVector<ir::VariableOp>;
 
+static bool isAllZeros(ElementsAttr values) {
+  SmallVector<char> storage;
+  return llvm::all_of(ir::getBytes(values, storage),
+                      [](char byte) { return byte == 0; });
+}
+
 static Variables createVariables(GraphOp graph) {
   RoleAnalysis roles(graph);
+  StepRoles stepRoles(graph);
   OpBuilder b(graph);
   Variables variables;
   int64_t count = 0;
   graph.walk([&](InitializerOp initializer) {
     ir::VariableOp &variable = variables.emplace_back();
     auto declared = dyn_cast<ElementsAttr>(initializer.getValue());
-    if (!declared || !isa<FloatType>(declared.getElementType()) ||
-        declared.empty())
+    std::optional<RoleAnalysis::Verdict> given =
+        stepRoles ? stepRoles.classify(initializer) : std::nullopt;
+    if (stepRoles ? !given
+                  : !declared || !isa<FloatType>(declared.getElementType()) ||
+                        declared.empty())
       return;
     ElementsAttr values = toComputeType(declared);
-    RoleAnalysis::Verdict verdict = roles.classify(initializer, values);
+    RoleAnalysis::Verdict verdict =
+        given ? *given : roles.classify(initializer, values);
     // Names in subgraphs need not be unique, so trained values could not be
     // saved.
     if (initializer->getParentOp() != graph)
       verdict = {ir::Role::Frozen, "it belongs to a subgraph"};
+    // A program need not store the zeros that most moments start from.
+    bool isBlank = verdict.role == ir::Role::Moment && isAllZeros(values);
     variable = b.create<ir::VariableOp>(
         initializer.getLoc(), "v" + std::to_string(count++), verdict.role,
         initializer.getLabel(), cast<RankedTensorType>(values.getType()),
-        values,
+        isBlank ? nullptr : values,
         verdict.reason.empty() ? nullptr : b.getStringAttr(verdict.reason));
     if (Attribute selected = initializer->getAttr(ir::attr::selected))
       variable->setAttr(ir::attr::selected, selected);
@@ -132,7 +148,16 @@ private:
       if (declared && getComputeType(declared.getElementType()) == element)
         element = declared.getElementType();
       results.push_back(result);
-      resultAttrs.push_back(describeBoundary(output.getLabelAttr(), element));
+      NamedAttrList attributes(
+          describeBoundary(output.getLabelAttr(), element));
+      if (NodeOp loss =
+              asStepNode(output.getValue().getDefiningOp(), step::loss)) {
+        if (auto name =
+                dyn_cast_if_present<StringAttr>(getSetting(loss, "name")))
+          attributes.set(ir::attr::name, name);
+        attributes.set(ir::attr::ownLoss, b.getUnitAttr());
+      }
+      resultAttrs.push_back(attributes.getDictionary(b.getContext()));
     }
     for (auto [variable, value] : function.statistics) {
       b.setLoc(value.getLoc());

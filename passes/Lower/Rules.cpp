@@ -2,6 +2,8 @@
 
 #include "passes/Lower/Rules.h"
 
+#include "passes/Lower/Rules/Derivatives.h"
+
 using namespace mlir;
 using namespace demi::lower;
 
@@ -26,6 +28,10 @@ static constexpr std::pair<StringLiteral, void (*)(Rules &)> families[] = {
     {"Dropout and random numbers", addRandomRules},
     {"Losses", addLossRules},
     {"Optimizers", addOptimizerRules},
+    {"Gradients", addDerivativeRules},
+    {"ONNX Runtime's training ops", addOnnxRuntimeRules},
+    // No model has these, so they are not documented.
+    {"", addStepRules},
 };
 
 const Rules &Rules::get() {

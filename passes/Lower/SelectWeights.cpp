@@ -5,6 +5,7 @@
 #include "passes/Lower/GraphQueries.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Lower/Roles.h"
+#include "passes/Lower/StepRoles.h"
 #include "passes/Lower/Support.h"
 #include "runtime/format/Text.h"
 
@@ -111,12 +112,15 @@ void SelectWeights::mark(const Weight &weight) {
 
 LogicalResult SelectWeights::select(GraphOp graph) {
   RoleAnalysis roles(graph);
+  StepRoles stepRoles(graph);
   SmallVector<Weight> weights;
   for (InitializerOp initializer : graph.getOps<InitializerOp>())
-    if (ElementsAttr values = readFloats(initializer))
+    if (ElementsAttr values = readFloats(initializer)) {
+      auto verdict = stepRoles ? stepRoles.classify(initializer)
+                               : roles.classify(initializer, values);
       weights.push_back(
-          {initializer,
-           roles.classify(initializer, values).role == ir::Role::Parameter});
+          {initializer, verdict && verdict->role == ir::Role::Parameter});
+    }
 
   for (const std::string &expression : trainable) {
     SmallVector<Weight *> matches = match("--trainable", expression, weights);

@@ -109,6 +109,8 @@ LogicalResult checkSupport(GraphOp graph, const Rules &rules) {
 void printSupportedOps(raw_ostream &stream) {
   llvm::json::Array ops;
   for (const auto &[name, rule] : Rules::get().getTable()) {
+    if (rule.family.empty())
+      continue;
     OpName op(name.first, name.second);
     llvm::json::Array schemas;
     for (int64_t opset : llvm::seq_inclusive<int64_t>(1, rule.newestSchema))

@@ -187,8 +187,9 @@ struct PlanPrecision : demi::impl::PlanPrecisionBase<PlanPrecision> {
     VariableTable variables(getOperation());
     TensorScanner scanner;
     for (auto function : getOperation().getOps<func::FuncOp>())
-      Planner(function, judgeForwardOps(function, variables, half, scanner))
-          .plan(half);
+      if (!function->hasAttr(attr::updateRule))
+        Planner(function, judgeForwardOps(function, variables, half, scanner))
+            .plan(half);
   }
 };
 } // namespace

@@ -5,6 +5,8 @@
 #include "passes/Step/Accumulation.h"
 #include "passes/Step/LossScaler.h"
 #include "passes/Step/Optimizers.h"
+#include "passes/Step/UpdateRule.h"
+#include "passes/TrainingStep.h"
 #include "runtime/format/Controls.h"
 
 #include <limits>
@@ -58,7 +60,11 @@ public:
     SmallVector<func::FuncOp> steps = getEntries(getOperation(), {"train"});
     if (steps.empty())
       return;
-    if (failed(freezeUntrained(steps)))
+    bool ownsRule = optimizer == "graph";
+    if (!ownsRule && findUpdateRule(steps.front()))
+      eraseUpdateRules(getOperation(), /*inlined=*/false);
+    if (failed(freezeUntrained(steps)) ||
+        (ownsRule && failed(checkUpdateRule(steps.front()))))
       return signalPassFailure();
     // Names must be taken before the table of variables lists the symbols.
     SmallVector<func::FuncOp> partial;
@@ -66,6 +72,9 @@ public:
     if (accumulate) {
       partial = wholeSteps ? copy(steps) : std::exchange(steps, {});
       update = addUpdateEntry(partial.back());
+      if (ownsRule)
+        update->setAttr(attr::updatedBy,
+                        partial.front()->getAttr(attr::updatedBy));
     }
 
     VariableTable variables(getOperation());
@@ -74,9 +83,12 @@ public:
         return signalPassFailure();
     if (accumulate && failed(finishPartialSteps(partial, update, variables)))
       return signalPassFailure();
+    if (ownsRule)
+      eraseUpdateRules(getOperation(), /*inlined=*/true);
   }
 
 private:
+  LogicalResult checkUpdateRule(func::FuncOp step);
   LogicalResult freezeUntrained(ArrayRef<func::FuncOp> steps);
   SmallVector<func::FuncOp> copy(ArrayRef<func::FuncOp> steps);
   func::FuncOp addUpdateEntry(func::FuncOp after);
@@ -84,7 +96,7 @@ private:
   LogicalResult finishPartialSteps(ArrayRef<func::FuncOp> steps,
                                    func::FuncOp update,
                                    VariableTable &variables);
-  LogicalResult attach(func::FuncOp step, const Findings &found,
+  LogicalResult attach(func::FuncOp step, Findings found,
                        VariableTable &variables);
 };
 } // namespace
@@ -115,6 +127,27 @@ LogicalResult AttachOptimizer::freezeUntrained(ArrayRef<func::FuncOp> steps) {
     variable.setReason("the loss has no gradient by it");
   }
   return success();
+}
+
+LogicalResult AttachOptimizer::checkUpdateRule(func::FuncOp step) {
+  func::FuncOp rule = findUpdateRule(step);
+  VariableTable variables(getOperation());
+  auto updatesWeight = [&](WriteOp write) {
+    return variables.lookup(write.getVariableAttr()).getRole() ==
+           Role::Parameter;
+  };
+  bool hasRule = rule && llvm::any_of(rule.getOps<WriteOp>(), updatesWeight);
+  if (hasRule && decayBiasesAndNorms)
+    return success();
+  InFlightDiagnostic error = emitError(getOperation().getLoc());
+  error << (hasRule ? "has an optimizer of its own, which decides what decays"
+                    : "has no optimizer of its own");
+  error.attachNote()
+      << "--optimizer chooses one of demi's"
+      << (hasRule
+              ? ""
+              : ", and --ort-optimizer names ONNX Runtime's optimizer model");
+  return error;
 }
 
 SmallVector<func::FuncOp> AttachOptimizer::copy(ArrayRef<func::FuncOp> steps) {
@@ -159,7 +192,7 @@ LogicalResult AttachOptimizer::finishPartialSteps(ArrayRef<func::FuncOp> steps,
   return success();
 }
 
-LogicalResult AttachOptimizer::attach(func::FuncOp step, const Findings &found,
+LogicalResult AttachOptimizer::attach(func::FuncOp step, Findings found,
                                       VariableTable &variables) {
   TensorBuilder &b = found.loss.builder();
   auto readControl = [&](StringRef name) {
@@ -189,29 +222,37 @@ LogicalResult AttachOptimizer::attach(func::FuncOp step, const Findings &found,
   b.write(variables.getControl(control::halted, 0), halted);
 
   Tensor applies = finite & outcome.isCounted & isLive;
-  auto rule =
-      Optimizer::create(optimizer, {variables, applies, decayBiasesAndNorms});
-  if (!rule)
-    return emitError(getOperation().getLoc())
-           << "cannot be trained with the unknown optimizer '" << optimizer
-           << "'";
   scaler.steer(outcome, isLive);
-  appendResult(step, found.loss, "loss");
-  appendResult(step, found.count, "count");
-  appendResult(step, norm, "grad_norm");
-  appendResult(step, scaler.getScale(), "loss_scale");
-  appendResult(step, rule->getRate(), "lr");
-  appendResult(step, select(finite, 0.0, 1.0), "skipped");
-  appendResult(step, halted, "halted");
 
   // All of an update waits for the check. Fusion could otherwise compute the
   // new moments beside the norm, and store them until they may be selected.
   Tensor factor = unscale * clip(norm, readControl(control::clipNorm));
   factor = select(finite, factor, 0.0);
-  for (auto [weight, gradient] : found.gradients)
-    rule->update(weight, b.wrap(gradient) * factor);
+  Optimizer::Setting setting{variables, applies, decayBiasesAndNorms};
+  Tensor rate;
+  if (func::FuncOp own = findUpdateRule(step)) {
+    for (Value &gradient : llvm::make_second_range(found.gradients))
+      gradient = b.wrap(gradient) * factor;
+    rate = inlineUpdateRule(own, found, setting);
+  } else if (auto rule = Optimizer::create(optimizer, setting)) {
+    for (auto [weight, gradient] : found.gradients)
+      rule->update(weight, b.wrap(gradient) * factor);
+    rate = rule->getRate();
+  } else {
+    return emitError(getOperation().getLoc())
+           << "cannot be trained with the unknown optimizer '" << optimizer
+           << "'";
+  }
   for (auto [statistic, value] : found.statistics)
-    rule->commit(statistic, b.wrap(value));
+    setting.commit(statistic, b.wrap(value));
+
+  appendResult(step, found.loss, "loss");
+  appendResult(step, found.count, "count");
+  appendResult(step, norm, "grad_norm");
+  appendResult(step, scaler.getScale(), "loss_scale");
+  appendResult(step, rate, "lr");
+  appendResult(step, select(finite, 0.0, 1.0), "skipped");
+  appendResult(step, halted, "halted");
   eraseDeadOps(step);
   return success();
 }

@@ -10,9 +10,21 @@ using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
-/// The share of the full rate that an update gets after `updates` others. The
-/// formulas are those of Transformers' schedules with warm-up.
-static Tensor followSchedule(Tensor updates, VariableTable &variables) {
+void Optimizer::Setting::commit(VariableOp variable, Tensor value) const {
+  TensorBuilder &b = apply.builder();
+  b.write(variable, select(apply, value, b.read(variable)));
+}
+
+Tensor Optimizer::Setting::countUpdate() const {
+  TensorBuilder &b = apply.builder();
+  VariableOp counter = variables.getCounter(control::updateCount);
+  Tensor count = b.read(counter);
+  commit(counter, count + 1.0);
+  return cast(count, b.getF32Type());
+}
+
+/// The formulas are those of Transformers' schedules with warm-up.
+Tensor Optimizer::Setting::followSchedule(Tensor updates) const {
   auto read = [&](StringRef name) {
     return updates.builder().read(variables.getControl(name, 0));
   };
@@ -33,23 +45,15 @@ static Tensor followSchedule(Tensor updates, VariableTable &variables) {
 
 Optimizer::Optimizer(const Setting &setting, float defaultRate,
                      float defaultDecay)
-    : variables(setting.variables), b(setting.apply.builder()),
-      decaysVectors(setting.decaysVectors), apply(setting.apply) {
-  VariableOp counter = variables.getCounter(control::updateCount);
-  Tensor count = b.read(counter);
-  commit(counter, count + 1.0);
-  updates = cast(count, b.getF32Type());
+    : setting(setting), variables(setting.variables),
+      b(setting.apply.builder()), updates(setting.countUpdate()) {
   rate = b.read(variables.getControl(control::learningRate, defaultRate));
-  rate = rate * followSchedule(updates, variables);
+  rate = rate * setting.followSchedule(updates);
   decay = b.read(variables.getControl(control::weightDecay, defaultDecay));
 }
 
 void Optimizer::update(VariableOp weight, Tensor gradient) {
-  commit(weight, step(weight, b.read(weight), gradient));
-}
-
-void Optimizer::commit(VariableOp variable, Tensor value) {
-  b.write(variable, select(apply, value, b.read(variable)));
+  setting.commit(weight, step(weight, b.read(weight), gradient));
 }
 
 Tensor Optimizer::advance(VariableOp weight, StringRef moment,
@@ -57,7 +61,7 @@ Tensor Optimizer::advance(VariableOp weight, StringRef moment,
   VariableOp variable =
       variables.getCompanion(weight, Role::Moment, moment, b.getF32Type());
   Tensor value = next(b.read(variable));
-  commit(variable, value);
+  setting.commit(variable, value);
   return value;
 }
 

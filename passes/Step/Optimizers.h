@@ -19,6 +19,14 @@ public:
     ir::Tensor apply;
     /// Whether weights of rank 0 and 1 decay.
     bool decaysVectors = true;
+
+    /// Writes `variable` unless the step is skipped. This is a `select`,
+    /// because multiplying by zero would keep a NaN.
+    void commit(ir::VariableOp variable, ir::Tensor value) const;
+    /// Counts this update, and returns how many came before it, in FP32.
+    ir::Tensor countUpdate() const;
+    /// The share of the full rate that an update gets after `updates` others.
+    ir::Tensor followSchedule(ir::Tensor updates) const;
   };
 
   /// Null if no rule has that name.
@@ -28,9 +36,6 @@ public:
 
   /// Writes `weight` and its moments. `gradient` is unscaled.
   void update(ir::VariableOp weight, ir::Tensor gradient);
-  /// Writes `variable` unless the step is skipped. This is a `select`, because
-  /// multiplying by zero would keep a NaN.
-  void commit(ir::VariableOp variable, ir::Tensor value);
 
   /// This update's, on the schedule.
   ir::Tensor getRate() const { return rate; }
@@ -45,18 +50,18 @@ protected:
   ir::Tensor advance(ir::VariableOp weight, llvm::StringRef moment,
                      llvm::function_ref<ir::Tensor(ir::Tensor)> next);
   bool decays(ir::Tensor weight) const {
-    return decaysVectors || weight.rank() > 1;
+    return setting.decaysVectors || weight.rank() > 1;
   }
   /// `gradient` with that of the decay's penalty on `weight`.
   ir::Tensor penalize(ir::Tensor gradient, ir::Tensor weight) const {
     return decays(weight) ? gradient + decay * weight : gradient;
   }
 
+  Setting setting;
   ir::VariableTable &variables;
   ir::TensorBuilder &b;
-  bool decaysVectors;
   /// `updates` counts those before this one, in FP32.
-  ir::Tensor apply, updates, rate, decay;
+  ir::Tensor updates, rate, decay;
 };
 
 } // namespace demi

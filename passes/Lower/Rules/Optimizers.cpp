@@ -1,6 +1,7 @@
 //===- Optimizers.cpp - The optimizers of ONNX's training domain ----------===//
 
-#include "passes/Lower/Rules.h"
+#include "passes/Lower/Rules/Derivatives.h"
+#include "runtime/format/Controls.h"
 
 #include <cmath>
 
@@ -86,6 +87,38 @@ static Tensor lowerAdam(Node &node) {
     return (x - rate * v / (sqrt(h) + node.real("epsilon", 1e-6f))) *
            (1 - node.real("norm_coefficient_post", 0));
   });
+}
+
+/// Mode 0 is PyTorch's rule. Mode 1 leaves epsilon uncorrected, and decays the
+/// weight after its update. The last output is the new count of updates.
+Tensor demi::lower::lowerOrtAdamW(Node &node) {
+  float alpha = node.real("alpha", 0.9f), beta = node.real("beta", 0.999f);
+  int64_t mode = node.integer("adam_mode", 0);
+  node.require(mode == 0 || mode == 1, "has the unknown 'adam_mode' {0}", mode);
+  Tensor rate = readRate(node), step = readStep(node) + 1;
+  Tensor decay = node.b.read(node.function.variables.getControl(
+      control::weightDecay, node.real("weight_decay", 0.01f)));
+  Tensor shrink = 1 - rate * decay;
+  Tensor epsilon = node.b.scalar(node.real("epsilon", 1e-8f));
+  if (node.flag("correct_bias", true)) {
+    Tensor root = sqrt(correction(beta, step));
+    rate = rate * root / correction(alpha, step);
+    if (mode == 0)
+      epsilon = epsilon * root;
+  }
+  node.set(node.numOutputs() - 1, node.integers(1) + 1);
+  return updateEach(node, 2, [&](Tensor x, Tensor g, auto states) {
+    Tensor v = states[0] = states[0] * alpha + g * (1 - alpha);
+    Tensor h = states[1] = states[1] * beta + g * g * (1 - beta);
+    Tensor change = rate * v / (sqrt(h) + epsilon);
+    return mode == 0 ? x * shrink - change : (x - change) * shrink;
+  });
+}
+
+Tensor demi::lower::lowerOrtSGD(Node &node) {
+  Tensor rate = readRate(node);
+  return updateEach(node, 0,
+                    [&](Tensor x, Tensor g, auto) { return x - rate * g; });
 }
 
 void demi::lower::addOptimizerRules(Rules &rules) {
