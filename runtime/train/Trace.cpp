@@ -78,7 +78,7 @@ void Trace::noteReader(const Value &operand, const LaunchT &launch) {
     return;
   makers.add(operand.node);
   holders.add(operand.node);
-  holders.add(launch.nodes);
+  holders.add(reader.node);
 }
 
 Trace::Inheritance Trace::readOperands(const LaunchT &launch,

@@ -38,7 +38,7 @@ class Residual(nn.Module):
         self.last = nn.LayerNorm(16)
 
     def forward(self, x):
-        return self.head(self.last(self.blocks(self.stem(x))))
+        return self.head(self.last(self.blocks(self.stem(x)[:, None]))[:, 0])
 
 
 @pytest.fixture(scope="module")
@@ -214,12 +214,11 @@ def repeated(arrays, times):
 def test_a_scale_that_fails_is_measured_again(demi):
     """The first overflow may be an outlier's. One that comes long after it is routine."""
     arrays = repeated(regression(demi.folder), 20)
-    arrays["labels"][4 * 3 :] *= 1e7
-    arrays["labels"][4 * 150 :] *= 1e4
-    log = train(demi, arrays, "--precision", "fp16", "--lr", 0)
+    arrays["labels"][4 * 3 :] *= 1e6
+    arrays["labels"][4 * 150 : 4 * 151] *= 1e3
+    log = train(demi, arrays, "--precision", "fp16", "--lr", 0, "--steps", 152)
     overflow = {"cause": "loss-scale", "node": None, "action": "skipped"}
-    assert list(events(log))[:3] == [4, 5, 151]
-    assert all(event == overflow for event in events(log).values())
+    assert events(log) == dict.fromkeys([4, 5, 151], overflow)
     scales = [row["loss_scale"] for row in log]
     assert scales[4] == scales[3] / 256 and scales[5] < scales[4] / 1000
     assert scales[151] == scales[150] / 2
