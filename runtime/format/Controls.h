@@ -39,7 +39,8 @@ inline constexpr std::string_view lossScale = "loss_scale";
 inline constexpr std::string_view gradientPeak = "gradient_peak";
 /// F32: what a steered scale brings that peak up to.
 inline constexpr std::string_view scaledPeak = "scaled_peak";
-/// F32: the clean steps since the last overflow, or below 0 straight after one.
+/// F32: counts clean steps from 1, where the host sets it once it has laid an
+/// overflow to the scale. Otherwise it is 0, or below 0 straight after one.
 inline constexpr std::string_view cleanSteps = "clean_steps";
 /// F32: while it is 1, steps compute and change nothing but `randomCounter`.
 /// Only the host clears it.

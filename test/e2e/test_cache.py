@@ -170,9 +170,14 @@ def test_a_fingerprint_follows_the_contents_and_not_the_storage(demi, tmp_path):
     for command in [["train"], ["run", "-o", "y.npz"]]:
         flags = [*command, "p.demi", "--data", "data.npz", "--source"]
         for name in ["split.onnx", "fields.onnx"]:
-            demi(*flags, name)
+            assert "not the model" not in demi(*flags, name).stderr
         for name in ["graph.onnx", "weights.onnx"]:
-            demi.fails(*flags, name, says=[name, "not the model", "p.demi"])
+            demi.fails(*flags, name, "--report", "r.json", says=[name, "not the model", "p.demi"])
+
+    # Nothing is compiled from another model, but it can receive the weights.
+    flags = ["train", "p.demi", "--data", "data.npz", "--source", "weights.onnx", "-o", "t.onnx"]
+    assert "warning: weights.onnx: this is not the model" in demi(*flags).stderr
+    demi.fails(*flags, "--batch-size", 9, says="no variant")
 
 
 def test_fingerprints_are_those_that_programs_and_checkpoints_already_hold(demi, tmp_path):

@@ -33,12 +33,17 @@ SourcedProgram::SourcedProgram(const Request &given)
       model(settings ? readModelToCompile(request.source, request)
                      : readModel(request.source)) {
   const std::string &fingerprint = program.description.fingerprint;
-  if (!fingerprint.empty() && fingerprint != model.fingerprint())
-    throw Error(escaped(request.source.string()) +
-                ": this is not the model that " +
-                quoted(request.input.string()) +
-                " was compiled from: its graph or its weights differ\n"
-                "note: give that model to --source, or compile this one");
+  if (fingerprint.empty() || fingerprint == model.fingerprint())
+    return;
+  mismatch = escaped(request.source.string()) +
+             ": this is not the model that " + quoted(request.input.string()) +
+             " was compiled from: its graph or its weights differ";
+  // Such a model can still take the trained weights, as an earlier result can.
+  if (given.command != Request::Command::Train || !given.step.report.empty())
+    throw Error(mismatch +
+                "\nnote: give that model to --source, or compile this one");
+  settings.reset();
+  request = given;
 }
 
 /// Evaluation pads its batches, so any size will do for it.

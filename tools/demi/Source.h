@@ -10,7 +10,8 @@ namespace demi {
 
 /// A program with the `--source` that it was compiled from.
 struct SourcedProgram {
-  /// Refuses another model, and flags that contradict the program.
+  /// Refuses flags that contradict the program, and another model where it
+  /// would have to be compiled.
   explicit SourcedProgram(const Request &given);
 
   /// Whether the source must take the program's place, for the sake of a report
@@ -18,12 +19,14 @@ struct SourcedProgram {
   bool mustCompile(const std::vector<Variant> &variants);
 
   Program program;
-  /// Absent if the program does not say how it was compiled, so that no more of
-  /// it can be.
+  /// Absent if the program does not say how it was compiled, or was compiled
+  /// from another model, so that no more of it can be.
   std::optional<StepFlags> settings;
   /// The given one, with the settings in place of its flags.
   Request request;
   Model model;
+  /// Says so if the model is another one. Empty otherwise.
+  std::string mismatch;
 };
 
 } // namespace demi

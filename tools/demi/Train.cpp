@@ -170,11 +170,14 @@ void trainProgramWithSource(const Request &given) {
   }
 
   Runtime runtime = startRuntime(request, std::move(sourced.program));
-  // With no fingerprint, this is all that tells another model.
-  if (writesOnnx(request) || runtime.description().fingerprint.empty())
+  if (writesOnnx(request) || !sourced.settings)
     model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data,
                        recompiler ? &*recompiler : nullptr);
+  if (!sourced.mismatch.empty())
+    std::cerr << "warning: " << sourced.mismatch
+              << "\nnote: it only receives the trained weights; nothing is "
+                 "compiled from it\n";
   warnOfLabelShift(runtime.description(), data.train);
   command.train();
   save(request, model, runtime);
