@@ -48,6 +48,12 @@ def overflow():
     return Task(module, {"x": x}, labels, settings(loss="mse", lr=0.01))
 
 
+def recipe():
+    task = networks.mlp()
+    task.settings |= {"accumulate": 3, "schedule": "cosine", "warmup": 2, "clip_norm": 0.5}
+    return task
+
+
 TASKS = {
     "mlp": networks.mlp,
     "cnn": networks.cnn,
@@ -57,6 +63,7 @@ TASKS = {
     # Its vocabulary is large enough to be padded, and too large for the stand-ins to be quick.
     "padded-gpt2": lambda: gpt2(vocabulary=4099, width=64, length=64, layers=2),
     "overflow": overflow,
+    "recipe": recipe,
 }
 
 

@@ -26,7 +26,7 @@ LIMIT_BYTES = 50 << 20
 HEADERS = ["flatbuffers", "xxhash.h", "nlohmann", "CLI", "indicators"]
 NETWORKS = ["mlp", "cnn", "bert", "fused-bert", "gpt2", "padded-gpt2"]
 RUNS = [(name, precision) for name in NETWORKS for precision in ("fp32", "fp16", "bf16")]
-RUNS += [("overflow", "fp16")]
+RUNS += [("overflow", "fp16"), ("recipe", "fp16")]
 CORES = len(os.sched_getaffinity(0))
 
 
