@@ -22,6 +22,10 @@ def SplitEntries : Demi_ModulePass<"demi-split-entries"> {
   let description = [{
     `evaluate` and `predict` lose their dropout and use running statistics. Only
     `train` keeps its writes.
+
+    Where a training graph marks its loss, `train` and `evaluate` return that
+    alone, and the others go without it. The writes of its optimizer move to a
+    function of their own, which `demi-attach-optimizer` builds in again.
   }];
 }
 
@@ -75,6 +79,8 @@ def Autodiff : Demi_ModulePass<"demi-autodiff"> {
     backward op names its forward op, for the planning of precision. Softmax,
     norm statistics and dropout masks are computed again and not stored, so no
     common subexpression may be eliminated after this pass.
+
+    An entry that brings its backward pass keeps it, and only gets the marks.
   }];
 }
 

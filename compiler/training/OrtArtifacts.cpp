@@ -140,33 +140,43 @@ static void standardizeNorms(onnx::ModelProto &model) {
     declareUpdate(graph, statistic, value);
 }
 
-/// Replaces the first output, the loss, with the predictions that it is taken
-/// of. A loss that the forward model computes itself stays.
-static void exposePredictions(GraphProto &graph) {
+/// The values that the first output, the loss, is taken of. It is its own if
+/// the forward model computes it.
+static std::vector<std::string> findPredictions(const GraphProto &graph) {
   // How ONNX Runtime names the values of the nodes that it adds.
   llvm::Regex added("^onnx::.*::[0-9]+$");
-  Wiring wiring(graph);
-  llvm::StringSet<> ofModel;
+  std::vector<std::string> values;
   for (const NodeProto &node : graph.node())
     for (const std::string &output : node.output())
-      if (!added.match(output))
-        ofModel.insert(output);
-  llvm::StringSet<> reached =
-      wiring.findSources({graph.output(0).name()}, ofModel);
+      if (!output.empty() && !added.match(output))
+        values.push_back(output);
+  llvm::StringSet<> reached = Wiring(graph).findSources(
+      {graph.output(0).name()}, llvm::StringSet<>(llvm::from_range, values));
+  llvm::erase_if(values,
+                 [&](StringRef name) { return !reached.contains(name); });
+  return values;
+}
 
-  google::protobuf::RepeatedPtrField<ValueInfoProto> outputs;
-  auto add = [&](const ValueInfoProto &value) {
-    if (llvm::none_of(outputs,
-                      [&](auto &o) { return o.name() == value.name(); }))
-      *outputs.Add() = value;
-  };
-  for (const ValueInfoProto &value :
-       llvm::concat<const ValueInfoProto>(graph.output(), graph.value_info()))
-    if (reached.contains(value.name()) && ofModel.contains(value.name()))
-      add(value);
-  if (outputs.empty())
+/// Puts the predictions in the place of the loss.
+static void exposePredictions(GraphProto &graph) {
+  std::vector<std::string> predictions = findPredictions(graph);
+  if (predictions.empty())
     return;
-  llvm::for_each(llvm::drop_begin(graph.output()), add);
+  google::protobuf::RepeatedPtrField<ValueInfoProto> outputs;
+  for (const std::string &name : predictions) {
+    ValueInfoProto &output = *outputs.Add();
+    output.mutable_type()->mutable_tensor_type()->set_elem_type(
+        TensorProto::FLOAT);
+    // ONNX Runtime drops an output's declaration, but its gradient has one.
+    for (const ValueInfoProto &value :
+         llvm::concat<const ValueInfoProto>(graph.value_info(), graph.output()))
+      if (value.name() == name || value.name() == name + "_grad")
+        *output.mutable_type() = value.type();
+    output.set_name(name);
+  }
+  for (const ValueInfoProto &output : llvm::drop_begin(graph.output()))
+    if (!llvm::is_contained(predictions, output.name()))
+      *outputs.Add() = output;
   *graph.mutable_output() = std::move(outputs);
 }
 
@@ -198,7 +208,9 @@ static std::unique_ptr<Model::Impl> readForwardModel(const fs::path &path,
     if (node.op_type() == "BatchNormalization" && (!mode || mode->i() == 0))
       keepOutputs(node, 1);
   }
-  exposePredictions(graph);
+  // The step's last output is its loss.
+  *graph.mutable_output() = step.proto.graph().output();
+  graph.mutable_output()->RemoveLast();
   eraseUnneeded(graph);
 
   llvm::StringMap<const TensorProto *> weights;

@@ -118,8 +118,8 @@ LogicalResult SelectWeights::select(GraphOp graph) {
     if (ElementsAttr values = readFloats(initializer)) {
       auto verdict = stepRoles ? stepRoles.classify(initializer)
                                : roles.classify(initializer, values);
-      weights.push_back(
-          {initializer, verdict && verdict->role == ir::Role::Parameter});
+      if (verdict && verdict->role != ir::Role::Moment)
+        weights.push_back({initializer, verdict->role == ir::Role::Parameter});
     }
 
   for (const std::string &expression : trainable) {

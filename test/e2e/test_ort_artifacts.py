@@ -14,6 +14,7 @@ import onnxruntime
 import pytest
 import torch
 from networks import Task
+from onnx_graphs import constant, make_model, node, run
 from safetensors.numpy import load_file
 from torch import nn
 from training_graphs import BATCH, BOUNDS, STEPS, assert_follows, compile_for_cuda, train
@@ -53,7 +54,7 @@ class Branches(nn.Module):
 
     def forward(self, x):
         h = self.first(x)
-        left, right = h[:, :5] / self.gain, nn.functional.gelu(h[:, 5:], approximate="tanh")
+        left, right = h[:, :5] / self.gain, nn.functional.gelu(h[:, 3:10], approximate="tanh")
         return self.last(torch.cat([left.softmax(1), right.sigmoid()], 1))
 
 
@@ -146,14 +147,14 @@ def copied(demi, made):
 @pytest.mark.parametrize("precision", BOUNDS)
 @pytest.mark.parametrize("job", ["mlp", "cnn", "bert", "unnamed"])
 def test_fifteen_steps_follow_onnx_runtime(demi, made, job, precision):
-    run = train_job(demi, made, job, precision=precision)
+    result = train_job(demi, made, job, precision=precision)
     losses, weights = reference(made, job)
-    assert_follows(run, losses, precision)
-    assert run.weights.keys() >= weights.keys()
+    assert_follows(result, losses, precision)
+    assert result.weights.keys() >= weights.keys()
     # BERT has a bias with a gradient of zero, where Adam follows the rounding errors.
     if precision == "fp32" and job != "bert":
         for name, expected in weights.items():
-            np.testing.assert_allclose(run.weights[name], expected, atol=1e-4, err_msg=name)
+            np.testing.assert_allclose(result.weights[name], expected, atol=1e-4, err_msg=name)
 
 
 @pytest.mark.parametrize(
@@ -161,18 +162,18 @@ def test_fifteen_steps_follow_onnx_runtime(demi, made, job, precision):
     ["old-bert", "regression", "mode-0", "mode-1", "uncorrected", "clipped-and-frozen", "reversed"],
 )
 def test_other_graphs_and_optimizers_give_onnx_runtimes_weights(demi, made, job):
-    run = train_job(demi, made, job)
+    result = train_job(demi, made, job)
     losses, weights = reference(made, job)
-    assert_follows(run, losses)
+    assert_follows(result, losses)
     for name, expected in weights.items():
-        np.testing.assert_allclose(run.weights[name], expected, atol=2e-5, err_msg=name)
+        np.testing.assert_allclose(result.weights[name], expected, atol=2e-5, err_msg=name)
 
 
 def test_a_backward_graph_that_is_not_linear_is_not_scaled(demi, made):
-    run = train_job(demi, made, "nonlinear", precision="fp16")
+    result = train_job(demi, made, "nonlinear", precision="fp16")
     losses, _ = reference(made, "nonlinear")
-    np.testing.assert_allclose(run.losses, losses, atol=1e-3)
-    assert 0 < run.report["half_flop_share"] < 0.5 and run.column("loss_scale").min() > 100
+    np.testing.assert_allclose(result.losses, losses, atol=1e-3)
+    assert 0 < result.report["half_flop_share"] < 0.5 and result.column("loss_scale").min() > 100
 
 
 def test_backward_drops_what_forward_dropped(demi, made):
@@ -188,8 +189,8 @@ def test_backward_drops_what_forward_dropped(demi, made):
 
 def test_a_checkpoint_with_optimizer_state_goes_on(demi, made):
     saved = made / "mlp" / "after_one_epoch"
-    run = train_job(demi, made, "mlp", "--ort-checkpoint", saved, steps=STEPS - 4)
-    assert_follows(run, reference(made, "mlp")[0][4:])
+    result = train_job(demi, made, "mlp", "--ort-checkpoint", saved, steps=STEPS - 4)
+    assert_follows(result, reference(made, "mlp")[0][4:])
 
 
 def test_another_optimizer_replaces_the_graphs(demi, made):
@@ -200,7 +201,7 @@ def test_another_optimizer_replaces_the_graphs(demi, made):
 
 def test_the_trained_model_is_the_forward_model(demi, made):
     data = made / "cnn" / "data.npz"
-    run = train_job(demi, made, "cnn", "--eval-data", data, output="trained.onnx")
+    result = train_job(demi, made, "cnn", "--eval-data", data, output="trained.onnx")
     onnx.checker.check_model(demi.folder / "trained.onnx", full_check=True)
     arrays = np.load(data)
     session = onnxruntime.InferenceSession(demi.folder / "trained.onnx")
@@ -212,7 +213,7 @@ def test_the_trained_model_is_the_forward_model(demi, made):
     expected = module(torch.tensor(arrays["x"])).detach()
     np.testing.assert_allclose(logits, expected, atol=1e-4)
     loss = nn.functional.cross_entropy(expected, torch.tensor(arrays["labels"]))
-    assert f"{loss:.3f}"[:-1] in run.stderr
+    assert f"{loss:.3f}"[:-1] in result.stderr
 
 
 def test_a_compiled_program_trains_and_predicts(demi, demi_run, made):
@@ -268,3 +269,29 @@ def test_a_damaged_checkpoint_never_crashes(demi, copied):
         damaged.tofile(demi.folder / "checkpoint")
         refused += "data.npz" not in demi.fails(*copied)
     assert 15 <= refused < 40
+
+
+def test_ops_that_the_artifacts_above_lack(demi):
+    def vendor(*arguments, **attributes):
+        return node(*arguments, domain="com.microsoft", **attributes)
+
+    random = np.random.default_rng(0)
+    shapes = {"a": (4, 2, 3), "b": (5, 2, 4), "bias": (3,)}
+    inputs = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    flags = dict.fromkeys(["transA", "transB", "transBatchA", "transBatchB"], 1)
+    nodes = [
+        vendor("FusedMatMul", "a,b", "product", alpha=0.5, **flags),
+        vendor("BiasGelu", "a,bias", "exact"),
+        vendor("FastGelu", "a,bias", "fast"),
+    ]
+    names = ["product", "exact", "fast"]
+    model = make_model(nodes, inputs, outputs=names, domains=["com.microsoft"])
+    expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+
+    nodes += [constant("s", [2, 1, 4, 1]), constant("t", [3, 1, 1])]
+    nodes += [vendor("BroadcastGradientArgs", "s,t", "s_axes,t_axes")]
+    model = make_model(nodes, inputs, {}, [*names, "s_axes", "t_axes"], domains=["com.microsoft"])
+    outputs = run(demi, model, inputs)
+    for name, values in zip(names, expected, strict=True):
+        np.testing.assert_allclose(outputs[name], values, atol=1e-5, err_msg=name)
+    assert outputs["s_axes"].tolist() == [1] and outputs["t_axes"].tolist() == [0, 2]

@@ -35,7 +35,7 @@ onnx.graph opset 17 {
 // -----
 
 // A given gradient op is the derivative of its node, and redraws the same mask.
-// CHECK-LABEL: func.func @forward0
+// CHECK:       func.func @forward0
 // CHECK:       demi.dropout {{.*}}stream = [[STREAM:[0-9]+]]
 // CHECK:       demi.read @loss_scale
 // CHECK:       %[[G:.*]] = demi.dropout {{.*}}stream = [[STREAM]]
