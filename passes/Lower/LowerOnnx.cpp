@@ -11,6 +11,7 @@
 #include "passes/TrainingStep.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace demi {
 #define GEN_PASS_DEF_LOWERONNX
@@ -37,6 +38,9 @@ static Variables createVariables(GraphOp graph) {
   OpBuilder b(graph);
   Variables variables;
   int64_t count = 0;
+  llvm::StringSet<> labels;
+  for (InitializerOp initializer : graph.getOps<InitializerOp>())
+    labels.insert(initializer.getLabel());
   graph.walk([&](InitializerOp initializer) {
     ir::VariableOp &variable = variables.emplace_back();
     auto declared = dyn_cast<ElementsAttr>(initializer.getValue());
@@ -51,13 +55,17 @@ static Variables createVariables(GraphOp graph) {
         given ? *given : roles.classify(initializer, values);
     // Names in subgraphs need not be unique, so trained values could not be
     // saved.
-    if (initializer->getParentOp() != graph)
+    std::string label = initializer.getLabel().str();
+    if (initializer->getParentOp() != graph) {
       verdict = {ir::Role::Frozen, "it belongs to a subgraph"};
+      while (!labels.insert(label).second)
+        label += "#" + std::to_string(count);
+    }
     // A program need not store the zeros that most moments start from.
     bool isBlank = verdict.role == ir::Role::Moment && isAllZeros(values);
     variable = b.create<ir::VariableOp>(
         initializer.getLoc(), "v" + std::to_string(count++), verdict.role,
-        initializer.getLabel(), cast<RankedTensorType>(values.getType()),
+        label, cast<RankedTensorType>(values.getType()),
         isBlank ? nullptr : values,
         verdict.reason.empty() ? nullptr : b.getStringAttr(verdict.reason));
     if (Attribute selected = initializer->getAttr(ir::attr::selected))

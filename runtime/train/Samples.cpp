@@ -102,7 +102,8 @@ Samples::selectFrom(const std::vector<const EntryT *> &entries) const {
                "--class-axis "
                "that the program was compiled with"
              : "\nnote: the first axis counts the samples, and the others must "
-               "match"));
+               "match. Compile a variant with --dim, or give 'demi train' the "
+               "model as --source"));
   return selected;
 }
 

@@ -329,3 +329,15 @@ class TestOtherFiles:
             result = demi.run(*prepare(demi, "model.onnx", X))
             assert result.returncode in (0, 1), result.stderr
             assert result.returncode == 0 or ".onnx" in result.stderr or ".npz" in result.stderr
+
+
+def test_branches_may_have_initializers_of_one_name(demi):
+    def branch(value):
+        k = onnx.numpy_helper.from_array(np.full(3, value, np.float32), "k")
+        result = onnx.ValueInfoProto(name="sum")
+        return onnx.helper.make_graph([node("Add", "x,k", "sum")], "branch", [], [result], [k])
+
+    choice = node("If", "c", then_branch=branch(1), else_branch=branch(2))
+    inputs = {"x": np.zeros(3, np.float32)}
+    model = make_model([constant("c", False), choice], inputs)
+    np.testing.assert_equal(run(demi, model, inputs)["y"], [2, 2, 2])
