@@ -25,6 +25,12 @@ using namespace demi::onnx_ir;
 /// not searched.
 static constexpr size_t longestName = 1024;
 
+/// LLD brings its own `std::regex`, built to abort where it should throw, and
+/// the linker may prefer that one. It has no `std::wregex`.
+static std::wstring widen(StringRef text) {
+  return {text.bytes_begin(), text.bytes_end()};
+}
+
 namespace {
 struct Weight {
   InitializerOp initializer;
@@ -67,11 +73,11 @@ SmallVector<Weight *> SelectWeights::match(StringRef flag,
   SmallVector<StringRef> names;
   try {
     // LLVM's own expressions lack `\d` and lookahead, which users expect.
-    std::regex pattern(expression);
+    std::wregex pattern(widen(expression));
     for (Weight &weight : weights) {
       names.push_back(weight.initializer.getLabel());
-      StringRef name = names.back().take_front(longestName);
-      if (std::regex_search(name.begin(), name.end(), pattern))
+      std::wstring name = widen(names.back().take_front(longestName));
+      if (std::regex_search(name, pattern))
         matches.push_back(&weight);
     }
   } catch (const std::regex_error &) {

@@ -124,6 +124,8 @@ def test_a_scalar_parameter_trains_when_asked(demi, mlp, tmp_path):
     [
         (["--freeze", "bias", "--freeze", "encoder"], ["'encoder' matches no weight", "'0.bias'"]),
         (["--trainable", "*.weight"], ["'*.weight' is not a valid regular expression"]),
+        (["--freeze", "[0-3"], ["'[0-3' is not a valid regular expression"]),
+        (["--freeze", "(?<=0)weight"], ["is not a valid regular expression"]),
         (["--freeze", "weight|bias"], ["no weight to train"]),
     ],
 )
