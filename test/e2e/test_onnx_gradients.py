@@ -44,6 +44,11 @@ CASES = {
         {"axis": 1, "reduction": "max"},
         lambda x, u: x.scatter_reduce(1, PLACES // 2, u, "amax"),
     ),
+    "ScatterElements.ties": (
+        [(3, 5), PLACES // 2, (3, 2)],
+        {"axis": 1, "reduction": "min"},
+        lambda x, u: x.scatter_reduce(1, PLACES // 2, u, "amin"),
+    ),
     "ScatterND": ([(50, 2), ROWS[:, None], (40, 2)], {}, lambda x, u: x.index_copy(0, ROWS, u)),
     "LRN": (
         [(2, 5, 2, 2)],
@@ -89,6 +94,7 @@ CASES = {
 }
 
 RANGES = {"Atan": (-4, 4), "Asinh": (-2, 2), "Acosh": (1.01, 4), "GridSample": (-2, 2)}
+RANGES["ScatterElements.ties"] = (1, 1)
 
 
 def test_gradients_are_pytorchs(demi):
@@ -99,7 +105,7 @@ def test_gradients_are_pytorchs(demi):
         for i, argument in enumerate(arguments):
             names.append("" if argument is None else f"{case}:{i}")
             if isinstance(argument, tuple):
-                values = random.uniform(*RANGES.get(op, (-0.95, 0.95)), argument)
+                values = random.uniform(*RANGES.get(case, RANGES.get(op, (-0.95, 0.95))), argument)
                 weights[names[-1]] = torch.tensor(np.float32(values)).double().requires_grad_()
             elif argument is not None:
                 nodes.append(constant(names[-1], argument))

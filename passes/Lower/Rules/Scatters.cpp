@@ -31,6 +31,22 @@ static Tensor scatterAdd(Tensor updates, Tensor positions, int64_t size) {
       positions.value(), 0);
 }
 
+/// The maximum or minimum of `old` and the `values` that hit it along `axis`.
+/// One reduction of both would have to store every pair of update and place.
+static Tensor keepExtremes(bool isMax, Tensor old, Tensor hits, Tensor values,
+                           int64_t axis) {
+  ReduceKind kind = isMax ? ReduceKind::Max : ReduceKind::Min;
+  Tensor best =
+      reduce(kind, select(hits, values, neutralElement(kind, old)), axis);
+  Tensor result = isMax ? maximum(old, best) : minimum(old, best);
+  if (!isFloat(old))
+    return result;
+  // All values that tie share the gradient alike.
+  Tensor ties = sum(cast(hits & equal(values, best), old.elementType()), axis);
+  Tensor gap = old - best;
+  return select(equal(gap, 0), best + gap / (ties + 1), result);
+}
+
 /// Compares each position with each place along `axis`. `positions` broadcast
 /// to `updates`, which differ from `x` only along that axis.
 static Tensor scatterByComparing(Node &node, Tensor x, Tensor positions,
@@ -53,12 +69,7 @@ static Tensor scatterByComparing(Node &node, Tensor x, Tensor positions,
   } else if (reduction == "mul") {
     result = old * multiplyAlong(select(hits, values, 1), axis);
   } else {
-    // One reduction, so that all values that tie share the gradient alike.
-    ReduceKind kind = reduction == "max" ? ReduceKind::Max : ReduceKind::Min;
-    result = reduce(
-        kind,
-        concat({old, select(hits, values, neutralElement(kind, old))}, axis),
-        axis);
+    result = keepExtremes(reduction == "max", old, hits, values, axis);
   }
   return cast(removeAxis(result, axis), x.elementType());
 }
