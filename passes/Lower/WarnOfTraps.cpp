@@ -174,9 +174,16 @@ void Inspection::checkFolding() {
 }
 
 void Inspection::checkSharing() {
-  warn(findWeights([&](InitializerOp weight, ElementsAttr values) {
-         return roles.looksMerged(weight, values);
-       }),
+  Names merged = findWeights([&](InitializerOp weight, ElementsAttr values) {
+    return roles.looksMerged(weight, values);
+  });
+  // A fresh batch norm's gain equals its variance, and then counts as one.
+  for (InitializerOp weight : graph.getOps<InitializerOp>())
+    if (ElementsAttr values = readFloats(weight);
+        values && roles.classify(weight, values).role == ir::Role::Statistic &&
+        roles.looksMerged(weight, values))
+      merged.push_back(weight.getLabel());
+  warn(merged,
        "the exporter seems to have merged weights whose values were equal, "
        "which now train as one",
        "export with " + exportLine);

@@ -12,6 +12,21 @@ onnx.graph opset 20 {
 
 // -----
 
+// A fresh batch norm's gain is its variance.
+// expected-warning-re @+2 {{merged weights whose values were equal, which now train as one: 'norm.weight'{{$}}}}
+// expected-note @+1 {{export with}}
+onnx.graph opset 20 {
+  %x = onnx.input "x" : tensor<4x2xf32>
+  %gain = onnx.initializer "norm.weight" = dense<1.0> : tensor<2xf32>
+  %bias = onnx.initializer "norm.bias" = dense<0.5> : tensor<2xf32>
+  %mean = onnx.initializer "norm.running_mean" = dense<0.0> : tensor<2xf32>
+  %variance = onnx.node "Identity"(%gain)
+  %0 = onnx.node "BatchNormalization"(%x, %gain, %bias, %mean, %variance) {training_mode = 1 : i64}
+  onnx.output "y", %0
+}
+
+// -----
+
 // Only one of the tables has a transposed copy.
 // expected-warning @+3 {{names that PyTorch cannot load: 'val_7'}}
 // expected-warning-re @+2 {{untied weights from their transposes, which now train apart: 'words'{{$}}}}
