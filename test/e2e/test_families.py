@@ -68,6 +68,8 @@ AS_FUNCTIONS = {"export_modules_as_functions": {nn.Linear, nn.Sequential}}
         ("roberta", "legacy", "fp16", {"opset_version": 14}),
         ("gpt2", "legacy", "bf16", {"opset_version": 17}),
         ("convnext", "legacy", "fp32", {"opset_version": 17, **AS_FUNCTIONS}),
+        ("roberta", "dynamo", "fp32", {}),
+        ("convnext", "dynamo", "fp32", {}),
         ("llama", "dynamo", "fp16", {"opset_version": 23}),
         ("t5", "dynamo", "fp16", {}),
         ("unet", "dynamo", "bf16", {"opset_version": 23}),
