@@ -12,6 +12,7 @@ demi_add_library(DemiOnnx
   Model.cpp
   Outline.cpp
   Save.cpp
+  StochasticDepth.cpp
   StripTraining.cpp
   Structure.cpp
   TensorStore.cpp)

@@ -29,6 +29,10 @@ public:
 
   /// `bytes` must outlive the draft.
   void setBytes(onnx::TensorProto &tensor, llvm::ArrayRef<char> bytes);
+  /// Empty for a tensor that has its values in a typed field.
+  llvm::ArrayRef<char> getBytes(const onnx::TensorProto &tensor) const {
+    return contents.lookup(&tensor).bytes;
+  }
   /// Makes an FP32 tensor FP16 or BF16, rounded to the nearest even value.
   void narrow(onnx::TensorProto &tensor, int dataType);
   /// Must come before a tensor is deleted.

@@ -56,7 +56,9 @@ public:
         throw mismatch(name, "is not among the initializers");
   }
 
-  void fixForInference() { stripTraining(getSaved(source), draft); }
+  std::optional<std::string> fixForInference() {
+    return stripTraining(getSaved(source), draft);
+  }
 
   void write(const fs::path &destination) {
     draft.write(destination, Draft::SideFile::OnlyIfTooLarge);
@@ -167,6 +169,10 @@ void Model::saveWithWeights(const Weights &weights,
   TrainedModel trained(*this);
   trained.replace(weights);
   trained.write(destination);
+}
+
+std::optional<std::string> demi::findDrawInInference(const Model &model) {
+  return TrainedModel(model).fixForInference();
 }
 
 void Model::saveForInference(const Weights &weights,

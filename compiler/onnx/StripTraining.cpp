@@ -4,6 +4,7 @@
 
 #include "compiler/onnx/Draft.h"
 #include "compiler/onnx/ModelImpl.h"
+#include "compiler/onnx/StochasticDepth.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -122,24 +123,33 @@ static void useRunningStatistics(NodeProto &norm, int64_t opset) {
 namespace {
 class Stripper {
 public:
+  explicit Stripper(const Draft &draft) : draft(draft) {}
+
   /// Both return the names that removed nodes read or wrote, and that nothing
   /// reads any more.
   StringSet<> strip(GraphProto &graph, int64_t opset);
-  StringSet<> strip(NodeList &nodes, const StringSet<> &outputs, int64_t opset);
+  StringSet<>
+  strip(NodeList &nodes, const StringSet<> &outputs, int64_t opset,
+        llvm::ArrayRef<const onnx::TensorProto *> initializers = {});
 
   /// What has been removed, and may hold tensors.
   onnx::ModelProto discarded;
+  /// A node that stays, and draws random numbers.
+  std::optional<std::string> draw;
 
 private:
   void rewrite(NodeList &nodes, const StringSet<> &outputs, int64_t opset,
-               StringSet<> &released);
+               const StochasticDepthFinder &depth, StringSet<> &released);
   void sweep(NodeList &nodes, const StringSet<> &outputs,
              StringSet<> &released);
+
+  const Draft &draft;
 };
 } // namespace
 
 void Stripper::rewrite(NodeList &nodes, const StringSet<> &outputs,
-                       int64_t opset, StringSet<> &released) {
+                       int64_t opset, const StochasticDepthFinder &depth,
+                       StringSet<> &released) {
   StringSet<> needed = findNeeded(nodes, outputs);
   Aliases aliases;
   auto replace = [&](const std::string &name, const std::string &value) {
@@ -153,13 +163,15 @@ void Stripper::rewrite(NodeList &nodes, const StringSet<> &outputs,
   nodes.ExtractSubrange(0, nodes.size(), original.data());
   for (NodeProto *node : original) {
     bool isOnnx = getDomain(node->domain()).empty();
-    if (isOnnx && node->op_type() == "Dropout") {
+    bool isDropout = isOnnx && node->op_type() == "Dropout";
+    if (const std::string *x =
+            isDropout ? &node->input(0) : depth.findInput(*node)) {
       discarded.mutable_graph()->mutable_node()->AddAllocated(node);
       released.insert_range(node->input());
       released.insert_range(node->output());
-      replace(node->output(0), node->input(0));
+      replace(node->output(0), *x);
       if (node->output_size() > 1 && needed.contains(node->output(1)))
-        addFullMask(nodes, node->input(0), node->output(1), opset);
+        addFullMask(nodes, *x, node->output(1), opset);
       continue;
     }
     nodes.AddAllocated(node);
@@ -206,11 +218,17 @@ void Stripper::sweep(NodeList &nodes, const StringSet<> &outputs,
     released.erase(name);
 }
 
-StringSet<> Stripper::strip(NodeList &nodes, const StringSet<> &outputs,
-                            int64_t opset) {
+StringSet<>
+Stripper::strip(NodeList &nodes, const StringSet<> &outputs, int64_t opset,
+                llvm::ArrayRef<const onnx::TensorProto *> initializers) {
   StringSet<> released;
-  rewrite(nodes, outputs, opset, released);
+  rewrite(nodes, outputs, opset,
+          StochasticDepthFinder(draft, nodes, initializers), released);
   sweep(nodes, outputs, released);
+  for (const NodeProto &node : nodes)
+    if (!draw && node.output_size() > 0 &&
+        (node.op_type() == "Bernoulli" || node.op_type().starts_with("Random")))
+      draw = node.name().empty() ? node.output(0) : node.name();
   return released;
 }
 
@@ -222,7 +240,9 @@ StringSet<> Stripper::strip(GraphProto &graph, int64_t opset) {
   StringSet<> outputs;
   for (const onnx::ValueInfoProto &output : graph.output())
     outputs.insert(output.name());
-  StringSet<> released = strip(*graph.mutable_node(), outputs, opset);
+  StringSet<> released =
+      strip(*graph.mutable_node(), outputs, opset,
+            llvm::to_vector(llvm::make_pointer_range(graph.initializer())));
   moveIf(*graph.mutable_initializer(),
          *discarded.mutable_graph()->mutable_initializer(),
          isNamedIn(released));
@@ -230,9 +250,10 @@ StringSet<> Stripper::strip(GraphProto &graph, int64_t opset) {
   return released;
 }
 
-void demi::stripTraining(const Model::Impl &source, Draft &draft) {
+std::optional<std::string> demi::stripTraining(const Model::Impl &source,
+                                               Draft &draft) {
   onnx::ModelProto &model = draft.proto;
-  Stripper stripper;
+  Stripper stripper(draft);
   stripper.discarded.mutable_training_info()->Swap(
       model.mutable_training_info());
   eraseIf(*model.mutable_opset_import(), [](const auto &opset) {
@@ -261,4 +282,5 @@ void demi::stripTraining(const Model::Impl &source, Draft &draft) {
                 [&](onnx::TensorProto &tensor, const std::string &) {
                   draft.forget(tensor);
                 });
+  return stripper.draw;
 }

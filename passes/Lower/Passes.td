@@ -83,10 +83,11 @@ def FoldConstants : Pass<"demi-fold-constants", "::mlir::ModuleOp"> {
 
 def RecognizeComposites
     : Pass<"demi-recognize-composites", "::mlir::func::FuncOp"> {
-  let summary = "Find GELU and layer norm where an exporter spelled them out";
+  let summary = "Find spelled-out GELU, layer norm and stochastic depth";
   let description = [{
     ONNX has had `Gelu` since opset 20 and `LayerNormalization` since 17. The
     composite has a shorter gradient, and a range that the planner knows.
+    Stochastic depth becomes a dropout, which evaluation turns off.
   }];
   let dependentDialects = ["::demi::ir::DemiDialect"];
 }

@@ -1,4 +1,4 @@
-//===- RecognizeComposites.cpp - Spelled-out GELU and layer norm ----------===//
+//===- RecognizeComposites.cpp - Spelled-out GELU, norm and dropout -------===//
 
 #include "dialects/demi/Tensor.h"
 #include "passes/Lower/Evaluator.h"
@@ -164,6 +164,47 @@ static Location fuseLocations(Operation *root, Value input) {
       llvm::map_to_vector(parts, [](Operation *op) { return op->getLoc(); }));
 }
 
+/// The draw behind a `mask` that is 1 with the given chance, and else 0.
+static RandomOp matchMask(Value mask, double chance) {
+  if (auto floor = match<UnaryOp>(mask, UnaryKind::Floor)) {
+    auto [draw, offset] = matchOffset(floor.getInput());
+    return draw && offset == chance ? draw.getDefiningOp<RandomOp>() : nullptr;
+  }
+  auto cast = mask.getDefiningOp<CastOp>();
+  auto test = cast ? cast.getInput().getDefiningOp<CompareOp>() : nullptr;
+  // Dropout keeps the other end of the range, which no other reader may see.
+  if (!test || test.getPredicate() != Predicate::Lt ||
+      getSplatValue(test.getRhs()) != chance || !mask.hasOneUse() ||
+      !test->hasOneUse() || !test.getLhs().hasOneUse())
+    return nullptr;
+  return test.getLhs().getDefiningOp<RandomOp>();
+}
+
+/// Stochastic depth is `x * (mask / p)` or `(x / p) * mask`. As a dropout of
+/// ones, it is off in evaluation.
+static Value recognizeStochasticDepth(BinaryOp root, TensorBuilder &b) {
+  for (unsigned side : {0, 1}) {
+    auto divide =
+        match<BinaryOp>(skipBroadcast(root->getOperand(side)), BinaryKind::Div);
+    double chance = divide ? getSplatValue(divide.getRhs()).value_or(0) : 0;
+    auto ratio = static_cast<float>(1 - chance);
+    if (!(ratio > 0 && ratio < 1))
+      continue;
+    Value x = root->getOperand(1 - side), mask = divide.getLhs();
+    if (!matchMask(mask, chance))
+      mask = skipBroadcast(std::exchange(x, mask));
+    RandomOp draw = matchMask(mask, chance);
+    if (!draw)
+      continue;
+    Tensor scales = b.make<DropoutOp>(b.splat(1, draw.getType()).value(),
+                                      APFloat(ratio), draw.getStream());
+    scales.value().getDefiningOp()->setLoc(
+        fuseLocations(mask.getDefiningOp(), draw.getCounter()));
+    return broadcast(b.wrap(x) * scales, shapeOf(root)).value();
+  }
+  return nullptr;
+}
+
 namespace {
 struct RecognizeComposites
     : demi::impl::RecognizeCompositesBase<RecognizeComposites> {
@@ -171,6 +212,11 @@ struct RecognizeComposites
     for (Block &body : getOperation()) {
       for (BinaryOp op : body.getOps<BinaryOp>()) {
         TensorBuilder b(op);
+        if (op.getKind() == BinaryKind::Mul)
+          if (Value dropped = recognizeStochasticDepth(op, b)) {
+            op.replaceAllUsesWith(dropped);
+            continue;
+          }
         Value composite = op.getKind() == BinaryKind::Mul ? recognizeGelu(op, b)
                           : op.getKind() == BinaryKind::Div
                               ? recognizeNormalize(op, b)

@@ -2,6 +2,7 @@
 
 #include "tools/demi/Train.h"
 
+#include "compiler/onnx/StripTraining.h"
 #include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
@@ -81,17 +82,13 @@ static void save(const Request &request, const Model &model, Runtime &runtime) {
   announceOutput(request);
 }
 
-/// Stochastic depth is exported as plain arithmetic on a draw, which nothing
-/// tells from noise that the model is meant to have.
-static void warnOfDraws(const Model &model, const Report &report) {
-  auto draw = std::ranges::find_if(report.nodes, [](const Report::Node &node) {
-    return node.op == "Bernoulli" || node.op.starts_with("Random");
-  });
-  if (draw != report.nodes.end())
+static void warnOfDraws(const Request &request, const Model &model) {
+  if (auto draw =
+          request.forInference ? findDrawInInference(model) : std::nullopt)
     std::cerr << "warning: " << escaped(model.path().string()) << ": node "
-              << quoted(draw->name)
+              << quoted(*draw)
               << " draws random numbers, and --for-inference keeps it\n"
-                 "note: if it is stochastic depth, write -o FILE.safetensors, "
+                 "note: if it is only for training, write -o FILE.safetensors, "
                  "load that in PyTorch, and export after eval()\n";
 }
 
@@ -115,8 +112,7 @@ static void compileAndTrain(const Request &request, const Model &model,
     model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data, &recompiler);
   compiled.announce();
-  if (request.forInference)
-    warnOfDraws(model, compiled.report());
+  warnOfDraws(request, model);
   warnOfLabelShift(runtime.description(), data.train);
   try {
     command.train();
@@ -178,6 +174,7 @@ void trainProgramWithSource(const Request &given) {
     std::cerr << "warning: " << sourced.mismatch
               << "\nnote: it only receives the trained weights; nothing is "
                  "compiled from it\n";
+  warnOfDraws(request, model);
   warnOfLabelShift(runtime.description(), data.train);
   command.train();
   save(request, model, runtime);

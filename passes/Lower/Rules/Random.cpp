@@ -66,7 +66,8 @@ static Shape readShape(Node &node) {
 
 static Tensor lowerUniform(Node &node) {
   float low = node.real("low", 0), high = node.real("high", 1);
-  return drawUniform(node, readShape(node)) * (high - low) + low;
+  Tensor unit = drawUniform(node, readShape(node));
+  return low == 0 && high == 1 ? unit : unit * (high - low) + low;
 }
 
 /// The Box-Muller transform.
@@ -87,7 +88,8 @@ static Tensor lowerBernoulli(Node &node) {
 }
 
 void demi::lower::addRandomRules(Rules &rules) {
-  StringRef alwaysOn = "Draws in evaluation too.";
+  StringRef alwaysOn = "Draws in evaluation too, unless it is [stochastic "
+                       "depth](models.md#stochastic-depth).";
   rules.add("Dropout", 22, lowerDropout);
   rules.add("Bernoulli", 22, lowerBernoulli, alwaysOn);
   rules.add("RandomNormal", 22, lowerNormal, alwaysOn);

@@ -74,3 +74,20 @@ func.func @layer_norm(%x: !row, %other: !row) -> (!row, !row) {
   %z = demi.binary div %other, %9 : !row
   return %y, %z : !row, !row
 }
+
+// CHECK-LABEL: @stochastic_depth
+// CHECK:       %[[ONES:.*]] = demi.constant dense<1.0
+// CHECK-NEXT:  %[[KEPT:.*]] = demi.dropout %[[ONES]] {ratio = 2.500000e-01 : f32, stream = 7 : i64}
+// CHECK-NEXT:  %[[SCALES:.*]] = demi.broadcast %[[KEPT]]
+// CHECK-NEXT:  %[[Y:.*]] = demi.binary mul %arg0, %[[SCALES]]
+// CHECK-NEXT:  return %[[Y]]
+func.func @stochastic_depth(%x: !row, %counter: tensor<i64>) -> !row {
+  %chance = demi.constant dense<0.75> : !statistic
+  %0 = demi.random %counter stream 7 : tensor<i64> -> !statistic
+  %1 = demi.compare lt %0, %chance : !statistic
+  %2 = demi.cast %1 : tensor<2x1xi1> -> !statistic
+  %3 = demi.binary div %2, %chance : !statistic
+  %4 = demi.broadcast %3 : !statistic -> !row
+  %5 = demi.binary mul %x, %4 : !row
+  return %5 : !row
+}
