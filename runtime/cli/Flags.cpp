@@ -95,7 +95,7 @@ void Definition::addData(const std::string &help) {
 void Definition::addWeights() {
   addPath("--weights", "FILE.safetensors",
           "Weights and running statistics to start from, by name, as 'train "
-          "-o' writes them",
+          "-o' writes them. A checkpoint will do too",
           request.weights);
 }
 
@@ -278,7 +278,8 @@ void Definition::addCheckpoints() {
   addPath("--checkpoint", "DIR",
           "A folder for the last two checkpoints. SIGINT and SIGTERM save one",
           checkpoints.folder);
-  addInteger<int64_t>("--checkpoint-every", "Steps between checkpoints",
+  addInteger<int64_t>("--checkpoint-every",
+                      "Steps between checkpoints (default: about a minute's)",
                       checkpoints.every, 1, INT64_MAX)
       .needs = "--checkpoint";
   addSwitch("--resume",

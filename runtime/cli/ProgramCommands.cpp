@@ -3,7 +3,6 @@
 #include "runtime/cli/ProgramCommands.h"
 
 #include "runtime/cli/Inspect.h"
-#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/RunCommand.h"
 #include "runtime/cli/Settings.h"
@@ -136,12 +135,7 @@ static void train(const Request &request) {
         ".safetensors\nnote: 'demi train' writes ONNX given --source "
         "MODEL.onnx");
   TrainCommand command(request, runtime, data);
-  warnOfLabelShift(runtime.description(), data.train);
-  command.train();
-  if (request.output.empty())
-    return;
-  saveSafetensors(runtime, request.output);
-  announceOutput(request);
+  command.train([&] { saveSafetensors(runtime, request.output); });
 }
 
 static void run(const Request &request) {

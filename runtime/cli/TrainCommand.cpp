@@ -3,6 +3,7 @@
 #include "runtime/cli/TrainCommand.h"
 
 #include "runtime/cli/Commentary.h"
+#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/cli/StopSignals.h"
@@ -64,6 +65,9 @@ std::vector<fs::path> TrainingData::files() const {
   std::vector<fs::path> all = train.files();
   if (eval)
     all.insert(all.end(), eval->files().begin(), eval->files().end());
+  if (checkpoints)
+    for (int64_t step : checkpoints->steps())
+      all.push_back(checkpoints->fileOf(step));
   return all;
 }
 
@@ -215,7 +219,7 @@ void TrainCommand::takeSteps(Commentary &commentary) {
   }
 }
 
-void TrainCommand::train() {
+void TrainCommand::train(const std::function<void()> &writeOutput) {
   format::EntryKind kind = request.training.batches.accumulate > 1
                                ? format::EntryKind::Accumulate
                                : format::EntryKind::Train;
@@ -223,6 +227,7 @@ void TrainCommand::train() {
   noteUnusedArrays(data.train, inputs);
   if (data.eval && data.eval->path() != data.train.path())
     noteUnusedArrays(*data.eval, inputs);
+  warnOfLabelShift(runtime.description(), data.train);
 
   // With nowhere to save the run, a signal ends it at once.
   std::optional<StopSignals> signals;
@@ -249,7 +254,7 @@ void TrainCommand::train() {
   if (!history.widened.empty())
     history.policy = formatWideningPolicy(history.widened);
 
-  std::string failure = trainer.obstacle();
+  std::string failure = trainer.obstacle(), unsaved;
   if (!failure.empty()) {
     failure += rescue();
   } else if (!trainer.isDone()) {
@@ -262,9 +267,7 @@ void TrainCommand::train() {
       saveCheckpoint();
     } catch (const Error &error) {
       // The weights are smaller, and may still find room.
-      if (request.output.empty())
-        throw;
-      warn({error.what()}, commentary);
+      unsaved = error.what();
     }
   }
 
@@ -278,6 +281,17 @@ void TrainCommand::train() {
   commentary.suggestPolicy(history.widened);
   if (!failure.empty())
     throw Error(failure);
+
+  try {
+    if (!request.output.empty()) {
+      writeOutput();
+      announceOutput(request);
+    }
+  } catch (const Error &error) {
+    throw Error(error.what() + (unsaved.empty() ? "" : "\nnote: " + unsaved));
+  }
+  if (!unsaved.empty())
+    throw Error(unsaved);
 }
 
 void saveSafetensors(Runtime &runtime, const fs::path &path) {

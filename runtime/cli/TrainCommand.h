@@ -30,9 +30,12 @@ public:
   TrainCommand(const Request &request, Runtime &runtime, TrainingData &data,
                Recompiler *compiler = nullptr);
 
-  /// Takes every step, writes the log and the checkpoints, and prints how it
-  /// went. Throws `Interruption` after a signal.
-  void train();
+  /// Before `train`, whether the run that is resumed has no step left.
+  bool isDone() const { return trainer.isDone(); }
+  /// Takes every step, writes the log and the checkpoints, prints how it went,
+  /// and calls `writeOutput` if there is one. Throws `Interruption` after a
+  /// signal.
+  void train(const std::function<void()> &writeOutput);
   /// The steps so far, if the request has a report, even if `train` threw.
   const RunRecord &record() const { return history; }
 

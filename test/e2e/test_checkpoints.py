@@ -235,7 +235,7 @@ def test_a_full_disk_loses_no_checkpoint(demi, demi_run, tmp_path):
     assert contents(tmp_path) == before
 
     # The weights alone still fit.
-    assert "cannot write" in demi_run(*flags, *RESUME, *OUTPUTS, **full).stderr
+    demi_run.fails(*flags, *RESUME, *OUTPUTS, says="step-000000009", **full)
     assert take_results(tmp_path)[1] == unbroken(demi_run, *flags)[1]
 
 
@@ -259,6 +259,18 @@ def test_a_run_starts_afresh_is_extended_and_stays_complete(demi, demi_run, tmp_
     assert "those of step 18" in demi_run(*train("--steps", 2, *RESUME, *OUTPUTS)).stderr
     assert take_results(tmp_path) == expected
     assert kept_steps(tmp_path) == [8, 18]
+
+
+def test_a_complete_run_keeps_its_report(demi, tmp_path):
+    flags = train("--steps", 3, *RESUME, "--report", "run.html", program="model.onnx")
+    demi(*flags)
+    report = tmp_path / "run.html"
+    whole = report.read_bytes()
+    assert "Left run.html" in demi(*flags).stdout
+    assert report.read_bytes() == whole
+    report.unlink()
+    demi(*flags)
+    assert 0 < report.stat().st_size < len(whole)
 
 
 def flip_bit(data, place):
@@ -429,6 +441,13 @@ def test_other_files_are_left_alone(demi_run, tmp_path):
     demi_run(*train("--steps", 5, *RESUME, "--checkpoint-every", 1))
     others += ["log.jsonl", "trained.safetensors", *(checkpoint(tmp_path, n).name for n in (4, 5))]
     assert sorted(path.name for path in (tmp_path / "kept").iterdir()) == sorted(others)
+
+
+def test_no_output_replaces_a_checkpoint(demi_run, tmp_path):
+    demi_run(*train("--steps", 1, *KEEP))
+    before = contents(tmp_path)
+    demi_run.fails(*train(*RESUME, "--log", checkpoint(tmp_path, 1)), says="would overwrite")
+    assert contents(tmp_path) == before
 
 
 def test_a_folder_has_one_run(demi_run, tmp_path):

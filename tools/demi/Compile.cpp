@@ -9,13 +9,11 @@
 #include "runtime/cli/Settings.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/format/Text.h"
-#include "runtime/train/StepLog.h"
 
 #include <algorithm>
 #include <chrono>
 #include <iostream>
 #include <sstream>
-#include <unistd.h>
 
 namespace demi {
 
@@ -212,15 +210,14 @@ Runtime CompiledModel::load() {
   return startRuntime(request, std::move(result.program));
 }
 
-void CompiledModel::announce() const {
+void CompiledModel::printSummary() const {
   consoleFor(request) << summary;
   printWarnings(request, result.report);
-  // Training writes the report again, and a stream cannot take it back.
-  std::error_code error;
-  const std::filesystem::path &path = request.step.report;
-  if (request.command != Request::Command::Train ||
-      !(is_other(path, error) || isOpenAs(path, STDOUT_FILENO)))
-    writeReport(request, result.report);
+}
+
+void CompiledModel::announce() const {
+  printSummary();
+  writeReport(request, result.report);
 }
 
 } // namespace demi

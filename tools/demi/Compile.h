@@ -53,7 +53,9 @@ public:
   const Report &report() const { return result.report; }
   /// Moves the program into a runtime.
   Runtime load();
-  /// Writes the report, and prints the summary and the warnings.
+  /// Prints the summary and the warnings.
+  void printSummary() const;
+  /// As above, and writes the report.
   void announce() const;
 
 private:

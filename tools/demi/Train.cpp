@@ -3,7 +3,6 @@
 #include "tools/demi/Train.h"
 
 #include "compiler/onnx/StripTraining.h"
-#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/format/Text.h"
@@ -14,6 +13,7 @@
 #include <algorithm>
 #include <iostream>
 #include <list>
+#include <unistd.h>
 
 namespace demi {
 
@@ -69,8 +69,6 @@ ChangedWeights::ChangedWeights(const Request &request, Runtime &runtime) {
 }
 
 static void save(const Request &request, const Model &model, Runtime &runtime) {
-  if (request.output.empty())
-    return;
   if (request.forInference)
     model.saveForInference(ChangedWeights(request, runtime).values,
                            request.output);
@@ -79,7 +77,6 @@ static void save(const Request &request, const Model &model, Runtime &runtime) {
                           request.output);
   else
     saveSafetensors(runtime, request.output);
-  announceOutput(request);
 }
 
 static void warnOfDraws(const Request &request, const Model &model) {
@@ -111,13 +108,25 @@ static void compileAndTrain(const Request &request, const Model &model,
       (!request.weights.empty() || model.hasTrainingGraph()))
     model.checkWeights(ChangedWeights(request, runtime).values);
   TrainCommand command(request, runtime, data, &recompiler);
-  compiled.announce();
+  compiled.printSummary();
   warnOfDraws(request, model);
-  warnOfLabelShift(runtime.description(), data.train);
+  auto writeOutput = [&] { save(request, model, runtime); };
+
+  std::error_code error;
+  const std::filesystem::path &report = request.step.report;
+  bool isStream = is_other(report, error) || isOpenAs(report, STDOUT_FILENO);
+  if (!isStream && command.isDone() && exists(report, error)) {
+    command.train(writeOutput);
+    consoleFor(request) << "Left " << escaped(report.string())
+                        << " as it is: there are no new steps to report\n";
+    return;
+  }
+  // The plan can be read during the run, but a stream could not take it back.
+  if (!isStream)
+    writeReport(request, compiled.report());
   try {
-    command.train();
     // The weights matter more than the report, so they go first.
-    save(request, model, runtime);
+    command.train(writeOutput);
   } catch (const Error &) {
     try {
       reportRun(request, command, recompiler);
@@ -168,16 +177,14 @@ void trainProgramWithSource(const Request &given) {
   Runtime runtime = startRuntime(request, std::move(sourced.program));
   if (writesOnnx(request) || !sourced.settings)
     model.checkWeights(ChangedWeights(request, runtime).values);
-  TrainCommand command(request, runtime, data,
-                       recompiler ? &*recompiler : nullptr);
   if (!sourced.mismatch.empty())
     std::cerr << "warning: " << sourced.mismatch
               << "\nnote: it only receives the trained weights; nothing is "
                  "compiled from it\n";
+  TrainCommand command(request, runtime, data,
+                       recompiler ? &*recompiler : nullptr);
   warnOfDraws(request, model);
-  warnOfLabelShift(runtime.description(), data.train);
-  command.train();
-  save(request, model, runtime);
+  command.train([&] { save(request, model, runtime); });
 }
 
 } // namespace demi
