@@ -39,7 +39,7 @@ def gpt2(vocabulary=211, width=32, length=16, layers=1):
 
 
 def overflow():
-    """The second batch's gradients are too large for the first's scale, and the third holds an inf."""
+    """The second batch's gradients overflow at the first's scale, and the third holds an inf."""
     torch.manual_seed(0)
     module = nn.Sequential(nn.Linear(9, 33), nn.ReLU(), nn.Linear(33, 5))
     x, labels = torch.randn(52, 9), torch.randn(52, 5)
