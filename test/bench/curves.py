@@ -31,7 +31,7 @@ def average(runs: Sequence[Run]) -> tuple[NDArray[np.float64], NDArray[np.float6
 def plot(runs: Mapping[Side, Sequence[Run]], path: Path) -> None:
     """Runs that have a held-out accuracy get a second panel for it."""
     has_accuracy = all(run.accuracy is not None for group in runs.values() for run in group)
-    figure = Figure(figsize=(8.5, 3), layout="constrained")
+    figure = Figure(figsize=(8.5, 3.2), layout="constrained")
     panels = figure.subplots(ncols=1 + has_accuracy, squeeze=False)[0]
     for row, (side, group) in enumerate(runs.items()):
         colour, width, dashes = STYLES[side]
@@ -44,7 +44,7 @@ def plot(runs: Mapping[Side, Sequence[Run]], path: Path) -> None:
             scores = [100 * (run.accuracy or 0) for run in group]
             panels[1].plot(scores, [row] * len(scores), "o", c=colour, alpha=0.8)
     panels[0].set(xlabel="Step", ylabel="Training loss")
-    panels[0].legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(runs), frameon=False)
     if has_accuracy:
         panels[1].set(xlabel="Held-out accuracy of each seed, %", ylim=(len(runs) - 0.5, -0.5))
         panels[1].set_yticks(range(len(runs)), map(str, runs))

@@ -75,7 +75,7 @@ def compare(name: str, options: argparse.Namespace) -> list[str]:
             str(side),
             f"{run.skipped} of {len(run.log)}",
             str(sum(map(math.isnan, run.losses))),
-            "" if side == FP32 or math.isnan(distance) else f"{distance:.3%}",
+            "" if side == FP32 or math.isnan(distance) else f"{distance:.4%}",
             f"{run.log[-1]['loss_scale']:g}" if side.precision == "fp16" else "",
             str(len(run.widened)) if side == FP16 else "",
             f"{run.half_flop_share:.1%}" if side == FP16 else "",
