@@ -69,7 +69,7 @@ public:
       tensor.set_data_type(stored->type());
       if (const auto *shape = stored->shape()) {
         // The verifier aligns a vector's length, and not its elements.
-        tensor.mutable_dims()->Resize(spend(shape->size()), 0);
+        tensor.mutable_dims()->resize(spend(shape->size()), 0);
         std::copy_n(
             shape->Data(), shape->size() * sizeof(int64_t),
             reinterpret_cast<uint8_t *>(tensor.mutable_dims()->mutable_data()));

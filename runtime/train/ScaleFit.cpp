@@ -87,9 +87,9 @@ std::optional<ScaleFit> ScaleFit::measure(StepRunner &runner, int64_t step,
     fit.largest = peak / scale;
     // The loss is a mean, so each sample weighs more in a short batch.
     const BatchPlan &plan = runner.plan();
+    auto rows = static_cast<double>(std::min(plan.batchSize, result.samples));
     if (int64_t last = plan.epochSize % plan.batchSize)
-      fit.growth = std::max<double>(
-          std::min(plan.batchSize, plan.sizeOf(step)) / last, 1);
+      fit.growth = std::max(rows / static_cast<double>(last), 1.0);
     for (const LayerRange &layer : trace.layers())
       fit.largestByLayer.emplace_back(layer.node,
                                       layer.gradients.largest / scale);
