@@ -28,9 +28,17 @@ Findings Findings::takeFrom(func::FuncOp step, TensorBuilder &b,
   return found;
 }
 
-static Value findLater(Value first, Value second) {
-  Operation *lhs = first.getDefiningOp(), *rhs = second.getDefiningOp();
-  return !lhs || (rhs && lhs->isBeforeInBlock(rhs)) ? second : first;
+/// The first library call after both values, or else the end. Adding a gradient
+/// there frees its memory soon, and leaves the kernels of its layer as they are
+/// in a whole step.
+static Operation *findNextCall(Value first, Value second) {
+  Operation *op = &first.getParentBlock()->front();
+  for (Operation *made : {first.getDefiningOp(), second.getDefiningOp()})
+    if (made && !made->isBeforeInBlock(op))
+      op = made->getNextNode();
+  while (op->getNextNode() && !op->hasTrait<LibraryCall>())
+    op = op->getNextNode();
+  return op;
 }
 
 Accumulators::Accumulators(VariableTable &variables)
@@ -66,9 +74,8 @@ void Accumulators::gatherFrom(func::FuncOp step) {
     read.getResult().replaceAllUsesExcept(latest, latest.getDefiningOp());
   }
 
-  // Adding each gradient as soon as it is made frees its memory at once.
   for (auto [weight, gradient] : found.gradients) {
-    b.setInsertionPointAfterValue(findLater(gradient, found.count));
+    b.setInsertionPoint(findNextCall(gradient, found.count));
     add(gradients[weight] = companionOf(weight, "gradient"),
         b.wrap(gradient) * found.count);
   }

@@ -46,6 +46,10 @@ SHAPE_OPERANDS = {
 }
 
 
+def list_shape_operands(op):
+    return [1] if op.startswith("Reduce") else SHAPE_OPERANDS.get(op, [])
+
+
 @dataclass
 class Case:
     folder: Path
@@ -77,8 +81,7 @@ def find_cases(folder=FOLDER):
         plain = models.get(path.with_name(path.name.partition("_expanded")[0]), model).graph
         tested = plain.node[-1]
         op = tested.op_type
-        positions = [1] if op.startswith("Reduce") else SHAPE_OPERANDS.get(op, [])
-        names = [name for i, name in enumerate(tested.input) if i in positions]
+        names = [name for i, name in enumerate(tested.input) if i in list_shape_operands(op)]
         operands = [i for i, value in enumerate(plain.input) if value.name in names]
         cases.append(Case(path, model, op, operands))
     return [case for case in cases if case.types <= TYPES]

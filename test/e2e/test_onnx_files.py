@@ -253,8 +253,8 @@ class TestGraphs:
             ([node("Softmax", "x", name="p", axis=2)], ["'p'", "axis 2"]),
             ([node("Mystery", "x", name="p", domain="acme")], ["'p'", "'acme'", "no opset"]),
             (
-                [node("Det", "x", "a", name="p"), node("Asin", "a")],
-                ["Det at node 'p'", "Asin at node 'y'"],
+                [node("Det", "x", "a", name="p"), node("BlackmanWindow", "a")],
+                ["Det at node 'p'", "BlackmanWindow at node 'y'"],
             ),
             ([node("Add", "x", name="\x1b[31m")], ["\\x1"]),
         ],

@@ -3,13 +3,14 @@
 Mutants of ONNX's cases go through `demi-opt`, which verifies the IR after each pass.
 """
 
+import json
 import os
 import random
 
 import numpy as np
 import onnx
 from conftest import Command
-from test_onnx_ops import find_cases, list_static_inputs, list_supported_ops
+from onnx_cases import find_cases, list_shape_operands
 
 NUMBERS = [-(2**63), -(2**31), -100, -3, -2, -1, 0, 0, 1, 1, 2, 3, 5, 2**20, 2**33, 2**63 - 1]
 TYPES = {"f": "f32", "i": "i64", "u": "i64", "b": "i1"}
@@ -59,9 +60,11 @@ def spell_attribute(value):
     return f"{value:e} : f32" if isinstance(value, float) else f"{value} : i64"
 
 
-def spell_mutant(generator, case, opset):
+def spell_mutant(generator, case):
     (node,) = case.model.graph.node
-    arrays = case.read("input", case.model.graph.input)
+    (opset,) = (each.version for each in case.model.opset_import if not each.domain)
+    names = [value.name for value in case.model.graph.input]
+    arrays = dict(zip(names, case.read("input", len(names)), strict=True))
     kinds = onnx.AttributeProto
     settings = {
         attribute.name: onnx.helper.get_attribute_value(attribute)
@@ -74,7 +77,7 @@ def spell_mutant(generator, case, opset):
         elif generator.random() < 0.15 and attribute.type == kinds.INTS:
             settings[name] = mutate_list(generator, settings.get(name, [1, 1]), NUMBERS)
 
-    static = list_static_inputs(node.op_type)
+    static = list_shape_operands(node.op_type)
     folds = generator.random() < 0.4
     lines = []
     for i, name in enumerate(node.input):
@@ -88,13 +91,21 @@ def spell_mutant(generator, case, opset):
     return f"onnx.graph opset {opset} {{\n" + "\n".join(lines) + "\n}\n"
 
 
+def is_one_plain_node(case):
+    node, *others = case.model.graph.node
+    has_body = any(attribute.HasField("g") for attribute in node.attribute)
+    return not (others or has_body or node.domain or "_expanded" in case.name)
+
+
 def test_mutants_are_lowered_or_refused(tmp_path):
     generator = random.Random(int(os.environ.get("DEMI_SEED", "0")))
     mutants = []
-    for op in list_supported_ops():
-        cases = [(case, opset) for opset, some in find_cases()[op].items() for case in some]
+    rules = json.loads(Command("demi-opt", tmp_path)("--list-onnx-ops").stdout)
+    plain = [case for case in find_cases() if is_one_plain_node(case)]
+    for op in sorted({rule["type"] for rule in rules}):
+        cases = [case for case in plain if case.op == op]
         count = min(10 * len(cases), 150)
-        mutants += [spell_mutant(generator, *generator.choice(cases)) for _ in range(count)]
+        mutants += [spell_mutant(generator, generator.choice(cases)) for _ in range(count)]
     (tmp_path / "mutants.mlir").write_text("// -----\n".join(mutants))
 
     flags = ("--split-input-file", "--onnx-to-demi", "--mlir-elide-elementsattrs-if-larger=1")

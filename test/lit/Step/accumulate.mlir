@@ -20,11 +20,11 @@ demi.variable @mean statistic "mean" : !t
 // CHECK:       %[[PENDING:.*]] = demi.read @mean.pending
 // CHECK:       demi.select %{{.*}}, %[[OLD]], %[[PENDING]]
 // CHECK:       %[[G:.*]] = demi.unary neg
+// CHECK:       demi.write @mean.pending
 // CHECK:       demi.reshape %arg1
 // CHECK:       %[[WEIGHTED:.*]] = demi.binary mul %[[G]]
 // CHECK:       %[[SUM:.*]] = demi.binary add %{{.*}}, %[[WEIGHTED]]
 // CHECK-NEXT:  demi.write @w.gradient, %[[SUM]]
-// CHECK:       demi.write @mean.pending
 
 // CHECK-LABEL: @update()
 // CHECK:       demi.read @w.gradient
