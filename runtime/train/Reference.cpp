@@ -5,6 +5,7 @@
 #include "runtime/train/Weights.h"
 
 #include <fstream>
+#include <utility>
 
 namespace demi {
 
@@ -61,7 +62,6 @@ const EntryT &Reference::prepareFor(const EntryT &entry) {
       throw Error("there is no room for the step in fp32");
     twin.emplace(std::move(program), runtime.options());
   }
-  copyVariables(runtime, *twin, isWeight);
   twin->setControl(control::halted, 1);
   return *twin->entries(EntryKind::Train).front();
 }
@@ -73,15 +73,19 @@ std::optional<Trace> Reference::trace(int64_t step) {
   uint64_t counter = runtime.hasControl(control::randomCounter)
                          ? runtime.counter(control::randomCounter)
                          : 0;
+  const EntryT *previous = nullptr;
+  auto follow = [&](const EntryT &like, std::span<const int64_t> rows) {
+    const EntryT &entry = prepareFor(like);
+    // Batches of one shape share a program, whose weights no call changes.
+    if (std::exchange(previous, &like) != &like)
+      copyVariables(runtime, *twin, isWeight);
+    if (twin->hasControl(control::randomCounter))
+      twin->setCounter(control::randomCounter, counter++);
+    runner.data().fill(*twin, entry, rows);
+    trace.follow(*twin, entry);
+  };
   try {
-    runner.forEachBatch(step,
-                        [&](const EntryT &like, std::span<const int64_t> rows) {
-                          const EntryT &entry = prepareFor(like);
-                          if (twin->hasControl(control::randomCounter))
-                            twin->setCounter(control::randomCounter, counter++);
-                          runner.data().fill(*twin, entry, rows);
-                          trace.follow(*twin, entry);
-                        });
+    runner.forEachBatch(step, follow);
   } catch (const Error &) {
     // The run's own trace still tells most of it.
     release();

@@ -58,17 +58,13 @@ static void setControls(Runtime &runtime, const std::string &name,
   seedDropout(runtime, options.seed);
 }
 
-static bool steersScale(Runtime &runtime) {
-  return controlOr(runtime, control::dynamicLossScale, 0) != 0;
-}
-
 Trainer::Trainer(Runtime &runtime, const std::string &name, DataFile &data,
                  const TrainOptions &options, Recompiler *compiler)
     : runtime(runtime), name(name), compiler(compiler),
       runner(runtime, name, data, options.batches, options.seed),
       reference(runtime, runner, compiler) {
   setControls(runtime, name, options, plan().steps);
-  isSteered = steersScale(runtime);
+  isSteered = controlOr(runtime, control::dynamicLossScale, 0) != 0;
   lacksScale = isSteered && runner.canRehearse();
   runner.load();
 }
