@@ -38,7 +38,6 @@ struct Fault {
   std::string suspect;
   /// Whether that output is FP16, and holds infinities but no NaN.
   bool isHalfOverflow = false;
-  bool isBackward = false;
   /// The launch's own nodes.
   std::vector<std::string> nodes;
   /// Those, and the nodes that make its half operands or read that output.
