@@ -77,7 +77,8 @@ static json describe(const CompileOptions &options) {
                dumpDirectory, policy, fusedAttention, deterministic,
                shiftLabels, labelSmoothing, decayBiasesAndNorms, freeze,
                trainable, trainDropout, trainBatchNorm, widened, isolateOps,
-               policyText] = options;
+               policyText, collectives, wirePrecision, bucketBytes,
+               shardedFor] = options;
   json all = {target,
               precision,
               loss,
@@ -94,7 +95,11 @@ static json describe(const CompileOptions &options) {
               trainBatchNorm,
               widened,
               isolateOps,
-              policyText.value_or("")};
+              policyText.value_or(""),
+              collectives,
+              wirePrecision,
+              bucketBytes,
+              shardedFor};
   all.push_back(classAxis ? json(*classAxis) : json());
   all.push_back(labels ? json::array({labels->shape, labels->isFloat})
                        : json());
