@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(demi VERSION 0.1.0 LANGUAGES C CXX)
+if(SKBUILD)
+  include(cmake/Pip.cmake)
+endif()
+file(STRINGS runtime/Version.txt version)
+project(demi VERSION ${version} LANGUAGES C CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -3,7 +3,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
-  project(demi-runtime VERSION 0.1.0 LANGUAGES C CXX)
+  file(STRINGS Version.txt version)
+  project(demi-runtime VERSION ${version} LANGUAGES C CXX)
   set(CMAKE_CXX_STANDARD 20)
   set(CMAKE_CXX_STANDARD_REQUIRED ON)
   set(CMAKE_CXX_EXTENSIONS OFF)
@@ -17,6 +18,7 @@ if(CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
   # GCC 12 sees overlapping and huge copies in every `"text" + string` (its bug 105329).
   add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-stringop-overflow>")
 endif()
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Version.txt)
 
 # demi_require_headers(<target> <header> <find_package arguments>...): a header-only library, from
 # its CMake package or else from a plain folder of headers.
@@ -43,6 +45,7 @@ demi_require_headers(nlohmann_json::nlohmann_json nlohmann/json.hpp nlohmann_jso
 
 add_subdirectory(format)
 add_subdirectory(core)
+add_subdirectory(ranks)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(data)
