@@ -20,3 +20,6 @@ dependencies:
   - scikit-learn=1
   - pytest=9
   - pytest-xdist=3
+  # `tools/dev run pip install` builds demi with these.
+  - pip
+  - scikit-build-core
