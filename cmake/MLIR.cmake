@@ -2,6 +2,15 @@
 
 find_package(LLVM 21.1 REQUIRED CONFIG)
 find_package(MLIR REQUIRED CONFIG)
+find_package(LLD REQUIRED CONFIG)
+
+# A program with the property DEMI_STATIC_LLVM brings archives in place of the shared libraries.
+set(is_shared $<NOT:$<BOOL:$<TARGET_PROPERTY:DEMI_STATIC_LLVM>>>)
+foreach(library lldCommon lldELF)
+  get_target_property(links ${library} INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM links REPLACE ^LLVM$ $<${is_shared}:LLVM>)
+  set_target_properties(${library} PROPERTIES INTERFACE_LINK_LIBRARIES "${links}")
+endforeach()
 
 # What every target that includes MLIR shares. The precompiled header cuts the
 # time of a small pass by a factor of five or more.
@@ -10,7 +19,7 @@ target_include_directories(DemiMLIR INTERFACE ${PROJECT_SOURCE_DIR})
 # Generated code is not ours to warn about.
 target_include_directories(DemiMLIR SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR} ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-target_link_libraries(DemiMLIR INTERFACE MLIR LLVM)
+target_link_libraries(DemiMLIR INTERFACE $<${is_shared}:MLIR> $<${is_shared}:LLVM>)
 # The compiler's own code is glue between MLIR and LLVM, where its time goes:
 # more optimization would only lengthen the build.
 target_compile_options(DemiMLIR INTERFACE $<$<CONFIG:Release>:-O1>)

@@ -3,7 +3,6 @@ add_subdirectory(calibrate)
 add_subdirectory(page)
 add_subdirectory(training)
 
-find_package(LLD REQUIRED CONFIG)
 find_package(tomlplusplus 3 REQUIRED CONFIG)
 demi_add_library(DemiCompiler
   Backend.cpp
@@ -21,6 +20,6 @@ demi_add_library(DemiCompiler
   StageDump.cpp
   Survey.cpp
   Target.cpp)
-target_link_libraries(DemiCompiler PUBLIC DemiFormat DemiLibrary DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage DemiTrainingGraphs tomlplusplus::tomlplusplus lldELF lldCommon)
+target_link_libraries(DemiCompiler PUBLIC DemiDistribute DemiFormat DemiLibrary DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage DemiTrainingGraphs tomlplusplus::tomlplusplus lldELF lldCommon)
 set_source_files_properties(Backend.cpp PROPERTIES
   COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")
