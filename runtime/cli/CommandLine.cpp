@@ -2,7 +2,7 @@
 
 #include "runtime/cli/CommandLine.h"
 
-#include "runtime/cli/StopSignals.h"
+#include "runtime/cli/Process.h"
 #include "runtime/cli/Subcommand.h"
 
 #include <CLI/CLI.hpp>
@@ -76,6 +76,19 @@ void reportCutFile(int) {
 
 } // namespace
 
+Request parseRequest(const std::vector<std::string> &arguments) {
+  CLI::App app("", "demi");
+  Request request;
+  define(app, Tool::Compiler, request);
+  app.require_subcommand(1);
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::ParseError &error) {
+    throw UsageError(escaped(error.what()));
+  }
+  return request;
+}
+
 int runTool(Tool tool, int argc, const char *const *argv,
             const std::function<void(const Request &)> &serve) {
   // Either would kill the process with no word of the cause. The first comes
@@ -89,44 +102,45 @@ int runTool(Tool tool, int argc, const char *const *argv,
                      "training step."
                    : "Runs programs from 'demi compile', with no compiler.",
                hasCompiler ? "demi" : "demi-run");
-  auto fail = [](std::string_view message) {
-    std::cout.flush();
-    std::cerr << "error: " << message << "\n";
-    return 1;
-  };
-  auto failUsage = [&](std::string_view message) {
-    fail(message);
+  Process process;
+  auto failUsage = [&](const std::string &message) {
     std::string command = app.get_name();
     for (const CLI::App *subcommand : app.get_subcommands())
       command += " " + subcommand->get_name();
-    std::cerr << "note: see '" << command << " --help'\n";
-    return 2;
+    return process.fail(message + "\nnote: see '" + command + " --help'", 2);
   };
 
   Request request;
   try {
     define(app, tool, request);
+    // Even wrong flags are an error that the ranks must settle among them.
+    if (argc > 1 && std::string_view(argv[1]) == "train")
+      request.ranks = process.joinRanks();
+    else if (!process.takeSoleCharge())
+      return 0;
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) {
       std::cerr << app.help();
       return 2;
     }
     serve(request);
-    return 0;
+    return process.succeed();
   } catch (const CLI::Success &done) {
-    return app.exit(done);
+    app.exit(done);
+    return process.succeed();
   } catch (const CLI::ParseError &error) {
     return failUsage(escaped(error.what()));
   } catch (const Interruption &stop) {
-    stop.endProcess();
+    process.interrupt(stop);
   } catch (const UsageError &error) {
     return failUsage(error.what());
   } catch (const Error &error) {
-    return fail(error.what());
+    return process.fail(error.what(), 1);
   } catch (const std::bad_alloc &) {
-    return fail(escaped(request.input.string()) + ": out of memory");
+    return process.fail(escaped(request.input.string()) + ": out of memory", 1);
   } catch (const std::exception &error) {
-    return fail(escaped(request.input.string() + ": " + error.what()));
+    return process.fail(escaped(request.input.string() + ": " + error.what()),
+                        1);
   }
 }
 

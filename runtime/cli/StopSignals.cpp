@@ -5,7 +5,6 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
-#include <iostream>
 #include <unistd.h>
 
 namespace demi {
@@ -59,9 +58,8 @@ StopSignals::~StopSignals() {
 int StopSignals::caught() { return firstSignal; }
 
 void Interruption::endProcess() const {
-  std::cout.flush();
-  std::cerr << what() << "\n";
-  dieOf(signal);
+  // The signal may have come only to another rank.
+  dieOf(signal ? signal : SIGTERM);
 }
 
 } // namespace demi

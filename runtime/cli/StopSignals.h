@@ -28,8 +28,8 @@ public:
   Interruption(int signal, const std::string &message)
       : Error(message), signal(signal) {}
 
-  /// Prints the message and dies of the signal, so that a shell's loop or a
-  /// scheduler sees what it would have seen with no handler.
+  /// Dies of the signal, so that a shell's loop or a scheduler sees what it
+  /// would have seen with no handler.
   [[noreturn]] void endProcess() const;
 
 private:

@@ -57,6 +57,10 @@ static std::string kindOf(const OperationUnion &operation) {
     return "pool" + suffix(op->direction);
   if (const AttentionT *op = operation.AsAttention())
     return "attn" + suffix(op->direction);
+  if (const CollectiveT *op = operation.AsCollective())
+    return op->kind == CollectiveKind::AllReduce   ? "all_reduce"
+           : op->kind == CollectiveKind::AllGather ? "all_gather"
+                                                   : "reduce_scatter";
   return operation.AsScatterAdd() ? "scatter" : "copy";
 }
 

@@ -14,6 +14,7 @@ endif()
 target_sources(DemiRuntime PRIVATE
   Convolution.cpp
   CpuBackend.cpp
+  Exchanges.cpp
   KernelLibrary.cpp
   MatMul.cpp
   Movement.cpp

@@ -40,7 +40,7 @@ std::optional<int64_t> readCpuQuota(const std::filesystem::path &group) {
   return (quota - 1) / period + 1;
 }
 
-int chooseTeamSize(int requested) {
+int chooseTeamSize(int requested, int coreSharers, int quotaSharers) {
   constexpr int maxThreads = 1024;
   if (requested < 0 || requested > maxThreads)
     throw Error("cannot run on " + std::to_string(requested) +
@@ -49,8 +49,12 @@ int chooseTeamSize(int requested) {
   // libgomp's default follows OMP_NUM_THREADS, then the affinity mask. It knows
   // nothing of a quota, which its idle threads would use up by spinning.
   int64_t threads = requested > 0 ? requested : omp_get_max_threads();
-  if (requested == 0 && !std::getenv("OMP_NUM_THREADS"))
-    threads = std::min(threads, readCpuQuota().value_or(threads));
+  if (requested == 0 && !std::getenv("OMP_NUM_THREADS")) {
+    threads /= coreSharers;
+    if (std::optional<int64_t> quota = readCpuQuota())
+      threads = std::min(threads, *quota / quotaSharers);
+    threads = std::max<int64_t>(threads, 1);
+  }
   return std::min<int64_t>({threads, omp_get_thread_limit(), maxThreads});
 }
 

@@ -19,8 +19,10 @@ namespace demi::cpu {
 std::optional<int64_t>
 readCpuQuota(const std::filesystem::path &group = "/sys/fs/cgroup");
 
-/// Checks a requested number of threads, or chooses one for 0.
-int chooseTeamSize(int requested);
+/// Checks a requested number of threads, or chooses one for 0: a fair share of
+/// the cores that `coreSharers` processes may use, and of the quota that
+/// `quotaSharers` have.
+int chooseTeamSize(int requested, int coreSharers = 1, int quotaSharers = 1);
 
 /// Sets how many threads `parallelFor` and oneDNN use from this thread.
 class TeamScope {
