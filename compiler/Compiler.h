@@ -139,6 +139,16 @@ struct CompileOptions {
   bool isolateOps = false;
   /// If present, what `policy` holds. That file is then only named, not read.
   std::optional<std::string> policyText = {};
+
+  /// Whether `Accumulate` entries get the collectives that several ranks need.
+  bool collectives = false;
+  /// "fp32" or "bf16": the type in which they send gradients.
+  std::string wirePrecision = "fp32";
+  /// About the most FP32 gradients that one of them sends.
+  int64_t bucketBytes = 16 << 20;
+  /// If not empty, the optimizer is sharded, once for each of these numbers of
+  /// ranks. Such a program has `Accumulate` entries in place of `Train` ones.
+  std::vector<int64_t> shardedFor = {};
 };
 
 /// An array of sample data, dense and row-major.

@@ -31,6 +31,8 @@
 
 namespace demi {
 
+class Communicator;
+
 struct RuntimeOptions {
   /// 0 for `OMP_NUM_THREADS` or, without it, one per core that the process may
   /// use. With a GPU they only assemble batches, and 0 is at most 8.
@@ -42,6 +44,12 @@ struct RuntimeOptions {
   /// Whether to time a few algorithms for each of a GPU's library calls, rather
   /// than take the library's first suggestion.
   bool autotune = true;
+  /// Null for one process. Otherwise all ranks must load equal programs, and
+  /// call the entries that have collectives in the same order.
+  std::shared_ptr<Communicator> ranks = nullptr;
+  /// Whether `submit` throws `IndexError` itself, before the call has changed a
+  /// variable. With a GPU it must then wait for the part that checks indices.
+  bool checksIndicesFirst = false;
 };
 
 /// The target that suits a GPU best, such as "cuda:sm_90". If there is no such
@@ -83,6 +91,14 @@ public:
   Runtime &operator=(Runtime &&) noexcept;
   ~Runtime();
 
+  /// Adds the entries of another compilation of the same model, such as one for
+  /// new shapes, to work on the state that is here. Its own weights are not
+  /// read, but for those that are new. Entries and variables keep their
+  /// addresses, but all views end. The new entries come last, except that the
+  /// first `Update` is always one that ends a step over any `Accumulate`. No
+  /// call may be under way. If it throws, nothing has changed.
+  void extend(Program program);
+
   /// Entries, ports and variables passed to this class must come from here.
   const format::DescriptionT &description() const;
   const RuntimeOptions &options() const;
@@ -110,9 +126,9 @@ public:
   std::span<std::byte> bytes(const format::PortT &port) {
     return bytes(*port.buffer);
   }
-  std::span<std::byte> bytes(const format::VariableT &variable) {
-    return bytes(*variable.buffer);
-  }
+  /// A variable that is sharded is gathered, so all ranks must ask for it. That
+  /// view ends with the next call.
+  std::span<std::byte> bytes(const format::VariableT &variable);
   /// `bytes`, as elements of type `T`.
   template <typename T, typename Tensor>
   std::span<T> view(const Tensor &tensor) {

@@ -58,7 +58,12 @@ def Demi_PoolKind : Demi_Enum<"PoolKind", "pooling function", [
 def Demi_Role : Demi_Enum<"Role", "what a variable is for", [
   ["Parameter", "parameter"], ["Frozen", "frozen"], ["Statistic", "statistic"],
   ["Moment", "moment"], ["HalfCopy", "half_copy"], ["Control", "control"],
-  ["Constant", "constant"], ["Accumulator", "accumulator"]]>;
+  ["Constant", "constant"], ["Accumulator", "accumulator"],
+  ["Bucket", "bucket"]]>;
+
+def Demi_CollectiveKind : Demi_Enum<"CollectiveKind", "exchange among ranks", [
+  ["AllReduce", "all_reduce"], ["ReduceScatter", "reduce_scatter"],
+  ["AllGather", "all_gather"]]>;
 
 def Demi_Schedule : Demi_Enum<"Schedule", "how a kernel walks its elements", [
   ["Map", "map"], ["Row", "row"], ["Column", "column"]]>;

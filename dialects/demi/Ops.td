@@ -466,6 +466,11 @@ def Demi_GeluOp : Demi_SameTypeCompositeOp<"gelu", [Demi_Pointwise]> {
   let arguments = (ins Demi_FloatTensor:$input, UnitAttr:$tanh);
 }
 
+def Demi_DetachOp : Demi_SameTypeCompositeOp<"detach"> {
+  let summary = "Its input, through which no gradient flows";
+  let arguments = (ins Demi_FloatTensor:$input);
+}
+
 def Demi_DropoutOp : Demi_SameTypeCompositeOp<"dropout"> {
   let summary = "Training-mode dropout";
   let description = [{
@@ -514,6 +519,29 @@ def Demi_CrossEntropyOp : Demi_Op<"cross_entropy", [Pure]> {
     type($result)
   }];
   let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Ranks
+//===----------------------------------------------------------------------===//
+
+def Demi_SumOverRanksOp : Demi_Op<"sum_over_ranks",
+    [Pure, Demi_LibraryCall, AllTypesMatch<["input", "result"]>]> {
+  let summary = "The sum of the values that `input` has on all ranks";
+  let arguments = (ins Demi_FloatTensor:$input);
+  let results = (outs Demi_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def Demi_CollectiveOp : Demi_Op<"collective"> {
+  let summary = "Exchanges the memory of variables among the ranks";
+  let description = [{
+    Unlike a `read` it sees what the launches before it have stored, so it is
+    placed only once memory has been planned.
+  }];
+  let arguments = (ins Demi_CollectiveKind:$kind, FlatSymbolRefAttr:$source,
+      FlatSymbolRefAttr:$destination);
+  let assemblyFormat = "$kind $source `->` $destination attr-dict";
 }
 
 //===----------------------------------------------------------------------===//

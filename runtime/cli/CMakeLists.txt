@@ -9,16 +9,18 @@ add_library(DemiCommands STATIC
   Inspect.cpp
   LabelShift.cpp
   Outputs.cpp
+  Process.cpp
   ProgramCommands.cpp
   ProgressBar.cpp
   Quantities.cpp
+  Ranks.cpp
   RunCommand.cpp
   Settings.cpp
   StopSignals.cpp
   Subcommand.cpp
   TrainCommand.cpp)
 target_link_libraries(DemiCommands PUBLIC DemiTrain
-  PRIVATE CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
+  PRIVATE DemiRanks CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)
 # No time is spent here, and optimizing CLI11 would triple the time to compile it.
 target_compile_options(DemiCommands PRIVATE $<$<CONFIG:Release>:-O0>)
 set_source_files_properties(CommandLine.cpp PROPERTIES

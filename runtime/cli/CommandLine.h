@@ -37,6 +37,11 @@ struct StepFlags {
   std::optional<float> labelSmoothing;
   std::vector<std::string> freeze, trainable;
   bool trainDropout = false, trainBatchNorm = false;
+  bool shardOptimizer = false;
+  /// `compile --ranks`.
+  std::vector<int64_t> shardedFor;
+  std::string wirePrecision;
+  std::optional<int64_t> bucketMiB;
 };
 
 struct CheckpointFlags {
@@ -68,9 +73,15 @@ struct Request {
   bool predict = false;
   /// `optimize --tolerance`.
   std::optional<double> tolerance;
+  /// Null unless a launcher has started `train` on several ranks.
+  std::shared_ptr<Communicator> ranks;
 };
 
 enum class Tool { Compiler, RuntimeOnly };
+
+/// What `demi` makes of these arguments, of which the first names a command.
+/// Throws `UsageError`.
+Request parseRequest(const std::vector<std::string> &arguments);
 
 /// A tool's whole `main`: parses the arguments, calls `serve`, prints any error
 /// and returns the exit status.

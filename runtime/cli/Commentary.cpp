@@ -26,6 +26,9 @@ Commentary::Commentary(const Request &request, const Runtime &runtime,
   if (int64_t batches = request.training.batches.accumulate; batches > 1)
     text << ", " << batches << " batches to a step";
   text << ": " << formatCount(plan.steps, "step") << ", ";
+  if (plan.ranks > 1)
+    text << plan.ranks << " ranks, the first "
+         << (runtime.deviceUse() ? "" : "with ");
   if (std::optional<DeviceUse> device = runtime.deviceUse())
     text << "on " << device->name << " with " << formatBytes(device->bytes)
          << " of its memory\n";

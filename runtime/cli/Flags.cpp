@@ -8,7 +8,7 @@ namespace demi {
 namespace {
 
 constexpr int64_t maxSize = INT32_MAX;
-constexpr int maxThreads = 1024;
+constexpr int maxThreads = 1024, maxRanks = 4096;
 
 constexpr char policyExample[] = R"(
 
@@ -27,6 +27,19 @@ A POLICY FILE (each part is optional):
   outputs = [0]
   product = true            # half wherever it is safe, like MatMul)";
 
+/// Adds those numbers of a list with commas that are new.
+void addSizes(std::vector<int64_t> &sizes, const std::string &flag,
+              const std::string &list, int64_t max) {
+  for (size_t start = 0; start <= list.size();) {
+    size_t end = std::min(list.find(',', start), list.size());
+    auto size =
+        parseInteger<int64_t>(flag, list.substr(start, end - start), 1, max);
+    if (std::ranges::count(sizes, size) == 0)
+      sizes.push_back(size);
+    start = end + 1;
+  }
+}
+
 void bindDimension(std::vector<DimensionBinding> &bindings,
                    const std::string &text) {
   size_t sign = text.rfind('=');
@@ -37,14 +50,8 @@ void bindDimension(std::vector<DimensionBinding> &bindings,
   auto binding = std::ranges::find(bindings, name, &DimensionBinding::name);
   if (binding == bindings.end())
     binding = bindings.insert(binding, {name, {}});
-  for (size_t end = sign; end != text.npos;) {
-    size_t start = end + 1;
-    end = text.find(',', start);
-    auto size = parseInteger<int64_t>(
-        "--dim " + escaped(name), text.substr(start, end - start), 1, maxSize);
-    if (std::ranges::count(binding->sizes, size) == 0)
-      binding->sizes.push_back(size);
-  }
+  addSizes(binding->sizes, "--dim " + escaped(name), text.substr(sign + 1),
+           maxSize);
 }
 
 class Definition : public Subcommand {
@@ -65,6 +72,7 @@ private:
   void addWeights();
   void addStep();
   void addTraining();
+  void addRanks();
   void addCompanions();
   void addSource(const std::string &use);
   void addPlan();
@@ -177,6 +185,28 @@ void Definition::addTraining() {
       .values = Flag::Values::Several;
 }
 
+void Definition::addRanks() {
+  StepFlags &step = request.step;
+  group = "SEVERAL RANKS (under mpirun or srun)";
+  addSwitch("--shard-optimizer",
+            "Gives each rank a share of the master weights and moments",
+            step.shardOptimizer, true);
+  if (command == Request::Command::Compile)
+    add("--ranks", "N[,N]",
+        "The numbers of ranks to shard for, beside 1 (default 2,3,4,8)",
+        [&step](const std::string &text) {
+          addSizes(step.shardedFor, "--ranks", text, maxRanks);
+        })
+        .needs = "--shard-optimizer";
+  addChoice("--wire-precision",
+            "The type in which ranks sum their gradients (default fp32)",
+            step.wirePrecision, {"fp32", "bf16"});
+  if (hasCompiler)
+    addInteger<int64_t>("--bucket-size",
+                        "MiB of gradients in one collective (default 16)",
+                        step.bucketMiB, 1, 1 << 20);
+}
+
 void Definition::addCompanions() {
   if (!hasCompiler)
     return;
@@ -218,12 +248,13 @@ void Definition::addLoop() {
   TrainOptions &training = request.training;
   BatchOptions &batches = training.batches;
   group = "THE LOOP";
-  addInteger<int64_t>("--batch-size",
-                      hasCompiler
-                          ? "Samples in a batch (default: what the "
-                            "program or the model fixes, else 32)"
-                          : "Samples in a batch (default: the program's)",
-                      batches.batchSize, 1, maxSize);
+  addInteger<int64_t>(
+      "--batch-size",
+      hasCompiler
+          ? "Samples in a batch, over all ranks (default: what the "
+            "program or the model fixes, else 32)"
+          : "Samples in a batch, over all ranks (default: the program's)",
+      batches.batchSize, 1, maxSize);
   addInteger<int64_t>("--accumulate",
                       "Batches whose gradients make one step (default 1)",
                       batches.accumulate, 1, maxSize);
@@ -294,7 +325,9 @@ void Definition::addMachine() {
                        request.training.seed, 0, UINT64_MAX);
   addInteger<int>("--threads", "(default: OMP_NUM_THREADS, or one per core)",
                   request.threads, 1, maxThreads);
-  addInteger<int>("--device", "The GPU for a cuda program (default 0)",
+  addInteger<int>("--device",
+                  "The GPU for a cuda program (default 0, or the rank's number "
+                  "on its machine)",
                   request.device, 0, maxSize);
   addSwitch("--no-autotune",
             "On a GPU, takes each library's first algorithm instead of timing "
@@ -336,6 +369,7 @@ void Definition::defineCompile() {
   addCompanions();
   addStep();
   addTraining();
+  addRanks();
   addPlan();
   examples = {"cnn.onnx -o cnn.demi --dim batch=16,11 --precision fp16",
               "bert.onnx -o bert.demi --dim batch=8 --dim seq=64,128",
@@ -364,6 +398,7 @@ void Definition::defineTrain() {
   addLoop();
   addCheckpoints();
   addMachine();
+  addRanks();
   addPlan();
   examples = {"cnn.demi --data train.npz --steps 500 -o weights.safetensors",
               "cnn.demi --data train/ --eval-data test/ --log run.jsonl"};

@@ -2,6 +2,7 @@
 
 #include "runtime/cli/Outputs.h"
 
+#include "runtime/cli/Ranks.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/StepLog.h"
@@ -31,6 +32,8 @@ static bool isSameFile(const fs::path &first, const fs::path &second) {
 }
 
 void checkOutputs(const Request &request, std::vector<fs::path> inputs) {
+  if (!writesFiles(request))
+    return;
   inputs.insert(inputs.end(),
                 {request.input, request.source, request.data, request.evalData,
                  request.weights, request.step.policy, request.ortCheckpoint,

@@ -4,6 +4,7 @@
 
 #include "runtime/cli/Inspect.h"
 #include "runtime/cli/Outputs.h"
+#include "runtime/cli/Ranks.h"
 #include "runtime/cli/RunCommand.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/cli/TrainCommand.h"
@@ -79,19 +80,27 @@ static void checkFlags(const Request &request,
   if (description.loss != "none")
     check("--optimizer", step.optimizer, description.optimizer);
   checkRecipe(request, description);
+  StepFlags compiled = readSettings(description).value_or(StepFlags());
+  check("--wire-precision", step.wirePrecision,
+        compiled.wirePrecision.empty() ? "fp32" : compiled.wirePrecision);
+  if (step.shardOptimizer && !compiled.shardOptimizer)
+    refuseFlag(request, "--shard-optimizer", "without --shard-optimizer");
 }
 
 Runtime startRuntime(const Request &request, Program program) {
   if (request.device && program.description.target != "cuda")
     throw UsageError("--device chooses a GPU, but the program is for the CPU\n"
                      "note: compile it with --target cuda");
+  requireSameRun(request, program);
   std::optional<DataFile> weights;
   if (!request.weights.empty())
     weights.emplace(request.weights);
+  int device = program.description.target == "cuda" ? chooseDevice(request) : 0;
   Runtime runtime(std::move(program), {.threads = request.threads,
                                        .name = request.input.string(),
-                                       .device = request.device.value_or(0),
-                                       .autotune = request.autotune});
+                                       .device = device,
+                                       .autotune = request.autotune,
+                                       .ranks = request.ranks});
   if (weights)
     if (std::vector<std::string> kept = loadWeights(runtime, *weights);
         !kept.empty())
@@ -111,6 +120,7 @@ Program readCheckedProgram(const Request &request) {
         {"--ort-checkpoint", !request.ortCheckpoint.empty() && lacksSource},
         {"--ort-optimizer", !request.ortOptimizer.empty() && lacksSource},
         {"--dump", !step.dump.empty()},
+        {"--bucket-size", step.bucketMiB.has_value()},
         {"--no-fused-attention", !step.fusedAttention}})
     if (isGiven)
       throw UsageError(std::string(flag) + " is for the compiler, but " +

@@ -33,6 +33,9 @@ static void forEachSetting(Flags &flags, Visitor visit) {
   visit("trainable", flags.trainable);
   visit("train_dropout", flags.trainDropout);
   visit("train_batch_norm", flags.trainBatchNorm);
+  visit("shard_optimizer", flags.shardOptimizer);
+  visit("wire_precision", flags.wirePrecision);
+  visit("bucket_mib", flags.bucketMiB);
 }
 
 template <typename T>
@@ -97,6 +100,13 @@ std::map<std::string, std::string> spellRecipe(const StepFlags &flags) {
     }
   }
   return recipe;
+}
+
+std::string joinRecipe(const StepFlags &flags) {
+  std::string line;
+  for (const auto &[name, flag] : spellRecipe(flags))
+    line += (line.empty() ? "" : " ") + flag;
+  return line;
 }
 
 } // namespace demi

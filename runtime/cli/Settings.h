@@ -18,6 +18,8 @@ std::optional<StepFlags> readSettings(const format::DescriptionT &description);
 /// The flags that refine the loss, the optimizer and what is trained, each as
 /// it would be typed, by name. Flags that were not given are left out.
 std::map<std::string, std::string> spellRecipe(const StepFlags &flags);
+/// Those flags, on one line.
+std::string joinRecipe(const StepFlags &flags);
 
 } // namespace demi
 

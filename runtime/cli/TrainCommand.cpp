@@ -5,6 +5,7 @@
 #include "runtime/cli/Commentary.h"
 #include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
+#include "runtime/cli/Ranks.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/cli/StopSignals.h"
 #include "runtime/data/Conversion.h"
@@ -26,11 +27,13 @@ using Clock = std::chrono::steady_clock;
 /// minute, or as seldom as keeps them to 2% of the time.
 class Cadence {
 public:
-  explicit Cadence(const CheckpointFlags &flags) : flags(flags) {}
+  Cadence(const CheckpointFlags &flags, Peers peers)
+      : flags(flags), peers(peers) {}
 
   bool isDueAfter(int64_t step, Clock::time_point now) const {
     return !flags.folder.empty() &&
-           (flags.every ? step % *flags.every == 0 : now >= next);
+           (flags.every ? step % *flags.every == 0
+                        : peers.followFirst(now >= next));
   }
   void noteSave(Clock::time_point start, Clock::time_point end) {
     next = end + std::max(shortest, 50 * (end - start));
@@ -40,6 +43,7 @@ private:
   static constexpr Clock::duration shortest = std::chrono::minutes(1);
 
   const CheckpointFlags &flags;
+  Peers peers;
   Clock::time_point next = Clock::now() + shortest;
 };
 
@@ -49,7 +53,7 @@ TrainingData::TrainingData(const Request &request) : train(request.data) {
   if (!request.evalData.empty())
     eval.emplace(request.evalData);
   const CheckpointFlags &flags = request.checkpoints;
-  if (flags.folder.empty())
+  if (flags.folder.empty() || !writesFiles(request))
     return;
   checkpoints.emplace(flags.folder);
   if (std::vector<int64_t> steps = checkpoints->steps();
@@ -73,28 +77,32 @@ std::vector<fs::path> TrainingData::files() const {
 
 TrainCommand::TrainCommand(const Request &request, Runtime &runtime,
                            TrainingData &data, Recompiler *compiler)
-    : request(request), runtime(runtime), data(data),
+    : request(request), runtime(runtime), data(data), peers(request.ranks),
       trainer(runtime, request.input.string(), data.train, request.training,
               compiler) {
-  if (data.checkpoints) {
+  if (!request.checkpoints.folder.empty()) {
     createCheckpointer();
-    if (!data.checkpoints->steps().empty()) {
-      resumeWarnings = checkpointer->resume(*data.checkpoints);
-      savedStep = trainer.progress().steps;
+    if (peers.any(data.checkpoints && !data.checkpoints->steps().empty())) {
+      resumeWarnings = checkpointer->resume(data.folder());
+      noteSaved();
     }
   }
   if (data.eval)
     evaluator.emplace(runtime, request.input.string(), *data.eval,
-                      trainer.plan().batchSize);
+                      trainer.plan().shareOf(trainer.plan().batchSize, 0).rows);
 }
 
 void TrainCommand::createCheckpointer() {
-  std::string recipe;
-  for (const auto &[name, flag] :
-       spellRecipe(readSettings(runtime.description()).value_or(StepFlags())))
-    recipe += (recipe.empty() ? "" : " ") + flag;
-  checkpointer.emplace(runtime, trainer, request.training, request.weights,
-                       recipe);
+  checkpointer.emplace(
+      runtime, trainer, request.training, request.weights,
+      joinRecipe(readSettings(runtime.description()).value_or(StepFlags())));
+}
+
+int TrainCommand::agreeOnSignal() const {
+  // With nowhere to save the run, a signal ends it at once.
+  return request.checkpoints.folder.empty()
+             ? 0
+             : static_cast<int>(peers.findLargest(StopSignals::caught()));
 }
 
 void TrainCommand::warn(const std::vector<std::string> &warnings,
@@ -110,14 +118,8 @@ std::optional<Evaluation> TrainCommand::evaluate() {
 }
 
 void TrainCommand::recordStep(const StepResult &result, double seconds) {
-  if (!request.step.report.empty()) {
-    history.steps.push_back({result.step, result.loss, result.learningRate,
-                             result.lossScale, result.gradientNorm});
-    if (result.overflow != StepResult::Overflow::None)
-      history.events.push_back(
-          {result.step, std::string(spell(result.overflow)), culpritOf(result),
-           std::string(actionOf(result))});
-  }
+  if (!request.step.report.empty())
+    addToRecord(history, result);
   try {
     if (log)
       log->append(result, seconds * 1e3);
@@ -128,29 +130,33 @@ void TrainCommand::recordStep(const StepResult &result, double seconds) {
   }
 }
 
-std::string TrainCommand::describeResumption() const {
-  std::string folder = escaped(data.checkpoints->path().string());
-  return "\nnote: the checkpoint " +
-         quoted(data.checkpoints->fileOf(*savedStep).string()) +
-         " holds step " + std::to_string(*savedStep) + "; go on from it with " +
-         (request.checkpoints.folder.empty() ? "--checkpoint " + folder + " "
-                                             : "") +
-         "--resume";
+void TrainCommand::noteSaved() {
+  savedStep = trainer.progress().steps;
+  if (const CheckpointFolder *folder = data.folder())
+    resumption = "\nnote: the checkpoint " +
+                 quoted(folder->fileOf(*savedStep).string()) + " holds step " +
+                 std::to_string(*savedStep) + "; go on from it with " +
+                 (request.checkpoints.folder.empty()
+                      ? "--checkpoint " + escaped(folder->path().string()) + " "
+                      : "") +
+                 "--resume";
+  resumption = peers.followFirst(resumption);
 }
 
 void TrainCommand::saveCheckpoint() {
-  int64_t step = trainer.progress().steps;
-  if (step == savedStep)
+  if (trainer.progress().steps == savedStep)
     return;
   try {
     // Rows that a power cut took could never be written again.
-    if (log)
-      log->sync();
-    checkpointer->save(*data.checkpoints);
+    peers.together([&] {
+      if (log)
+        log->sync();
+    });
+    checkpointer->save(data.folder());
   } catch (const Error &error) {
-    throw Error(error.what() + (savedStep ? describeResumption() : ""));
+    throw Error(error.what() + resumption);
   }
-  savedStep = step;
+  noteSaved();
 }
 
 /// A new folder beside an output, or else in the working folder.
@@ -170,12 +176,15 @@ static fs::path chooseRescueFolder(const Request &request) {
 
 std::string TrainCommand::rescue() {
   try {
-    if (!data.checkpoints) {
-      data.checkpoints.emplace(chooseRescueFolder(request));
+    if (!checkpointer) {
+      peers.together([&] {
+        if (peers.isFirst())
+          data.checkpoints.emplace(chooseRescueFolder(request));
+      });
       createCheckpointer();
     }
     saveCheckpoint();
-    return describeResumption();
+    return resumption;
   } catch (const Error &error) {
     return std::string("\nnote: the run could not be saved: ") + error.what();
   }
@@ -183,10 +192,10 @@ std::string TrainCommand::rescue() {
 
 void TrainCommand::takeSteps(Commentary &commentary) {
   const BatchPlan &plan = trainer.plan();
-  Cadence cadence(request.checkpoints);
+  Cadence cadence(request.checkpoints, peers);
   int64_t step = trainer.progress().steps;
   for (Clock::time_point start = Clock::now(); !trainer.isDone();) {
-    bool stops = StopSignals::caught() || !trainer.obstacle().empty();
+    bool stops = agreeOnSignal() || !trainer.obstacle().empty();
     if (stops && trainer.isSettled())
       return;
     ++step;
@@ -212,7 +221,7 @@ void TrainCommand::takeSteps(Commentary &commentary) {
       cadence.noteSave(end, Clock::now());
     }
     // A scheduler's SIGKILL would not wait for an evaluation.
-    if (endsEpoch && (trainer.isDone() || !StopSignals::caught()))
+    if (endsEpoch && (trainer.isDone() || !agreeOnSignal()))
       commentary.endEpoch(evaluate());
     if (settles)
       start = Clock::now();
@@ -220,25 +229,23 @@ void TrainCommand::takeSteps(Commentary &commentary) {
 }
 
 void TrainCommand::train(const std::function<void()> &writeOutput) {
-  format::EntryKind kind = request.training.batches.accumulate > 1
-                               ? format::EntryKind::Accumulate
-                               : format::EntryKind::Train;
+  format::EntryKind kind =
+      chooseTrainingKind(runtime, request.training.batches.accumulate);
   std::vector<std::string> inputs = inputNames(*runtime.entries(kind).front());
   noteUnusedArrays(data.train, inputs);
   if (data.eval && data.eval->path() != data.train.path())
     noteUnusedArrays(*data.eval, inputs);
   warnOfLabelShift(runtime.description(), data.train);
 
-  // With nowhere to save the run, a signal ends it at once.
   std::optional<StopSignals> signals;
-  if (data.checkpoints)
+  if (checkpointer)
     signals.emplace();
   int64_t stepsTaken = trainer.progress().steps;
   Commentary commentary(request, runtime, trainer.plan(), stepsTaken);
   warn(resumeWarnings, commentary);
-  if (!request.log.empty())
+  if (!request.log.empty() && peers.isFirst())
     log.emplace(request.log, inputs);
-  if (savedStep) {
+  if (savedStep && peers.isFirst()) {
     data.checkpoints->prune(*savedStep);
     if (log)
       log->resumeAfter(*savedStep);
@@ -260,9 +267,8 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
   } else if (!trainer.isDone()) {
     saveCheckpoint();
     commentary.suggestPolicy(history.widened);
-    throw Interruption(StopSignals::caught(),
-                       "Stopped by a signal" + describeResumption());
-  } else if (data.checkpoints) {
+    throw Interruption(agreeOnSignal(), "Stopped by a signal" + resumption);
+  } else if (checkpointer) {
     try {
       saveCheckpoint();
     } catch (const Error &error) {
@@ -284,7 +290,11 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
 
   try {
     if (!request.output.empty()) {
-      writeOutput();
+      gatherWeights(runtime);
+      peers.together([&] {
+        if (peers.isFirst())
+          writeOutput();
+      });
       announceOutput(request);
     }
   } catch (const Error &error) {
@@ -295,12 +305,7 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
 }
 
 void saveSafetensors(Runtime &runtime, const fs::path &path) {
-  std::vector<Array> arrays;
-  for (const auto &variable : runtime.description().variables)
-    if (isWeight(variable->role))
-      arrays.push_back(arrayOver(variable->name, *variable->buffer,
-                                 runtime.bytes(*variable)));
-  writeSafetensors(arrays, path);
+  writeSafetensors(viewWeights(runtime), path);
 }
 
 } // namespace demi

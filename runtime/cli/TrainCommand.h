@@ -17,9 +17,11 @@ struct TrainingData {
   /// This makes the checkpoints' folder, so other outputs may lie inside it.
   explicit TrainingData(const Request &request);
   std::vector<std::filesystem::path> files() const;
+  CheckpointFolder *folder() { return checkpoints ? &*checkpoints : nullptr; }
 
   DataFile train;
   std::optional<DataFile> eval;
+  /// Only the first rank has it.
   std::optional<CheckpointFolder> checkpoints;
 };
 
@@ -33,8 +35,8 @@ public:
   /// Before `train`, whether the run that is resumed has no step left.
   bool isDone() const { return trainer.isDone(); }
   /// Takes every step, writes the log and the checkpoints, prints how it went,
-  /// and calls `writeOutput` if there is one. Throws `Interruption` after a
-  /// signal.
+  /// and calls `writeOutput`, on the first rank, if there is an output. Throws
+  /// `Interruption` after a signal.
   void train(const std::function<void()> &writeOutput);
   /// The steps so far, if the request has a report, even if `train` threw.
   const RunRecord &record() const { return history; }
@@ -42,20 +44,22 @@ public:
 private:
   /// Returns early, with the trainer settled, after a signal or an obstacle.
   void takeSteps(Commentary &commentary);
+  /// A signal that any rank has caught, or 0.
+  int agreeOnSignal() const;
   void recordStep(const StepResult &result, double seconds);
   void warn(const std::vector<std::string> &warnings, Commentary &commentary);
   std::optional<Evaluation> evaluate();
 
   void createCheckpointer();
   void saveCheckpoint();
-  /// Says where the run can go on from, and how.
-  std::string describeResumption() const;
+  void noteSaved();
   /// Saves a run that cannot go on. Returns the notes for its error.
   std::string rescue();
 
   const Request &request;
   Runtime &runtime;
   TrainingData &data;
+  Peers peers;
   Trainer trainer;
   std::optional<Evaluator> evaluator;
   std::optional<StepLog> log;
@@ -63,6 +67,8 @@ private:
   std::optional<Checkpointer> checkpointer;
   /// The step of the newest checkpoint.
   std::optional<int64_t> savedStep;
+  /// A note that says how the run can go on from there. Empty if it cannot.
+  std::string resumption;
   std::vector<std::string> resumeWarnings;
   RunRecord history;
 };

@@ -1,3 +1,11 @@
 # Each back end adds its own sources.
-add_library(DemiRuntime STATIC Launches.cpp Profile.cpp Runtime.cpp Work.cpp)
+add_library(DemiRuntime STATIC
+  Extension.cpp
+  HalfCopies.cpp
+  Gpus.cpp Launches.cpp
+  Profile.cpp
+  Runtime.cpp
+  Shards.cpp
+  SplitEntry.cpp
+  Work.cpp)
 target_link_libraries(DemiRuntime PUBLIC DemiFormat)

@@ -20,6 +20,8 @@ add_library(DemiFormat STATIC
   CpuFeatures.cpp
   OutputFile.cpp
   ProgramFile.cpp
+  RankValidation.cpp
+  Ranks.cpp
   Text.cpp
   Validation.cpp
   ${generated}/runtime/format/Program_generated.h)

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <set>
 
 namespace demi {
 
 BatchPlan::BatchPlan(int64_t samples, int64_t batchSize,
-                     const BatchOptions &options)
-    : samples(samples), batchSize(batchSize),
+                     const BatchOptions &options, int ranks)
+    : samples(samples), batchSize(batchSize), ranks(ranks),
       stepSize(batchSize *
                std::min(options.accumulate, samples / batchSize + 1)),
       epochSize(options.dropLast ? samples - samples % batchSize : samples),
@@ -32,6 +33,24 @@ std::vector<int64_t> BatchPlan::sizes() const {
 
 int64_t BatchPlan::sizeOf(int64_t step) const {
   return std::min(stepSize, epochSize - step % stepsPerEpoch * stepSize);
+}
+
+BatchPlan::Share BatchPlan::shareOf(int64_t size, int rank) const {
+  int64_t divided = packsShortBatch ? batchSize : size;
+  auto findFirst = [&](int64_t index) {
+    return std::min(size, index * (divided / ranks) +
+                              std::min(index, divided % ranks));
+  };
+  return {findFirst(rank), findFirst(rank + 1) - findFirst(rank)};
+}
+
+std::vector<int64_t> BatchPlan::shareSizes() const {
+  std::set<int64_t, std::greater<>> distinct;
+  for (int64_t size : sizes())
+    for (int rank = 0; rank < ranks; ++rank)
+      distinct.insert(shareOf(size, rank).rows);
+  distinct.erase(0);
+  return {distinct.begin(), distinct.end()};
 }
 
 std::string describeLastBatch(int64_t samples, int64_t batchSize) {

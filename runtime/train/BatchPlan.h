@@ -24,14 +24,28 @@ struct BatchOptions {
 
 struct BatchPlan {
   /// With `dropLast`, there must be a full batch.
-  BatchPlan(int64_t samples, int64_t batchSize, const BatchOptions &options);
+  BatchPlan(int64_t samples, int64_t batchSize, const BatchOptions &options,
+            int ranks = 1);
 
   /// The sizes that the run meets: the full one first, then the short one.
   std::vector<int64_t> sizes() const;
   /// The samples of a step, which counts from 0.
   int64_t sizeOf(int64_t step) const;
 
+  /// Consecutive rows of a batch.
+  struct Share {
+    int64_t first, rows;
+  };
+  /// What a rank takes of a batch of this size. No rank takes more than rank 0.
+  Share shareOf(int64_t size, int rank) const;
+  /// The sizes of all ranks' shares of `sizes`, from the largest. None is 0.
+  std::vector<int64_t> shareSizes() const;
+
   int64_t samples, batchSize;
+  int ranks;
+  /// Whether a short batch gives full shares to the first ranks, and none to
+  /// the last, in place of even ones. That needs fewer variants.
+  bool packsShortBatch = false;
   /// The samples that a full step takes, and that an epoch does.
   int64_t stepSize, epochSize;
   int64_t stepsPerEpoch, steps;

@@ -5,6 +5,7 @@ add_library(DemiTrain STATIC
   CheckpointFolder.cpp
   Checkpointer.cpp
   Contents.cpp
+  DataFeed.cpp
   Diagnosis.cpp
   Evaluator.cpp
   Recompiler.cpp

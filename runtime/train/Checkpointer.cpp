@@ -2,7 +2,6 @@
 
 #include "runtime/train/Checkpointer.h"
 
-#include "runtime/data/MappedFile.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Weights.h"
 
@@ -17,13 +16,16 @@ using format::VariableT;
 
 static const std::string precisionKey = "--precision";
 
-static std::string spell(bool isOn) { return isOn ? "on" : "off"; }
-
 static std::string spell(std::optional<float> value) {
   char text[32];
   return value ? std::string(text,
                              std::to_chars(text, std::end(text), *value).ptr)
                : "the default";
+}
+
+std::string_view nameOf(control::Schedule schedule) {
+  constexpr std::string_view names[] = {"constant", "linear", "cosine"};
+  return names[static_cast<size_t>(schedule)];
 }
 
 /// Frozen weights can be most of a model, and never change. So a checkpoint
@@ -48,39 +50,31 @@ static std::string identifyFrozen(const Runtime &runtime,
 Checkpointer::Checkpointer(Runtime &runtime, Trainer &trainer,
                            const TrainOptions &options, const fs::path &weights,
                            const std::string &recipe)
-    : runtime(runtime), trainer(trainer),
+    : runtime(runtime), trainer(trainer), peers(runtime.options().ranks),
       isScaleFixed(options.lossScale.has_value()) {
   using std::to_string;
-  constexpr const char *schedules[] = {"constant", "linear", "cosine"};
   const format::DescriptionT &program = runtime.description();
-  const BatchPlan &plan = trainer.plan();
-  const BatchOptions &batches = options.batches;
-  settings = {
-      {"--optimizer", program.optimizer},
-      {"--loss", program.loss},
-      {"--weights", identifyFrozen(runtime, weights)},
-      // With these, the number of steps gives the position in the data.
-      {"the number of samples", to_string(plan.samples)},
-      {"--batch-size", to_string(plan.batchSize)},
-      {"--accumulate", to_string(batches.accumulate)},
-      {"--drop-last", spell(batches.dropLast)},
-      {"--no-shuffle", spell(!batches.shuffle)},
-      {"--seed", to_string(options.seed)},
+  settings = {{"--optimizer", program.optimizer},
+              {"--loss", program.loss},
+              {"--weights", identifyFrozen(runtime, weights)},
 
-      {precisionKey, program.precision, /*mayChange=*/true},
-      {"the recipe", recipe.empty() ? "the default" : recipe, true},
-      {"--lr", spell(options.learningRate), true},
-      {"--momentum", spell(options.momentum), true},
-      {"--weight-decay", spell(options.weightDecay), true},
-      {"--clip-norm", spell(options.clipNorm), true},
-      {"--loss-scale", spell(options.lossScale), true},
-      {"--warmup", to_string(options.warmup), true},
-      {"--schedule", schedules[static_cast<int>(options.schedule)], true}};
+              {precisionKey, program.precision, /*mayChange=*/true},
+              {"the recipe", recipe.empty() ? "the default" : recipe, true},
+              {"--lr", spell(options.learningRate), true},
+              {"--momentum", spell(options.momentum), true},
+              {"--weight-decay", spell(options.weightDecay), true},
+              {"--clip-norm", spell(options.clipNorm), true},
+              {"--loss-scale", spell(options.lossScale), true},
+              {"--warmup", to_string(options.warmup), true},
+              {"--schedule", std::string(nameOf(options.schedule)), true}};
   if (options.schedule != control::Schedule::Constant)
-    settings.push_back({"the schedule's length", to_string(plan.steps), true});
+    settings.push_back({"the schedule's length",
+                        to_string(trainer.feed().countSteps()), true});
+  for (const auto &[name, value] : trainer.feed().describeOrder())
+    settings.push_back({name, value});
 }
 
-void Checkpointer::save(CheckpointFolder &folder) {
+void Checkpointer::save(CheckpointFolder *folder) {
   Progress progress = trainer.progress();
   Checkpoint checkpoint;
   checkpoint.steps = progress.steps;
@@ -94,15 +88,32 @@ void Checkpointer::save(CheckpointFolder &folder) {
                                     variable->buffer->type,
                                     variable->buffer->shape});
 
+  size_t fetched = 0;
   auto fetch = [&](const Checkpoint::Tensor &tensor) {
-    // With a GPU, the host then holds one tensor at a time.
+    // With a GPU or shards, the host then holds one tensor at a time.
     runtime.releaseViews();
+    ++fetched;
     return runtime.bytes(*runtime.findVariable(tensor.role, tensor.name));
   };
-  folder.add(progress.steps, [&](OutputFile &file) {
-    writeCheckpoint(checkpoint, fetch, file);
-  });
+  std::exception_ptr failure;
+  try {
+    if (folder)
+      folder->add(progress.steps, [&](OutputFile &file) {
+        writeCheckpoint(checkpoint, fetch, file);
+      });
+  } catch (const Error &) {
+    failure = std::current_exception();
+  }
+  // Every rank takes part in gathering each shard, however the writing went.
+  for (const Checkpoint::Tensor &tensor :
+       std::span(checkpoint.tensors).subspan(fetched))
+    if (!runtime.findVariable(tensor.role, tensor.name)->holder.empty())
+      fetch(tensor);
   runtime.releaseViews();
+  peers.together([&] {
+    if (failure)
+      std::rethrow_exception(failure);
+  });
 }
 
 static bool fits(const Checkpoint::Tensor &tensor, const VariableT &variable) {
@@ -179,39 +190,65 @@ void Checkpointer::restore(const Checkpoint &saved) {
            !(isScaleFixed && variable.name == control::lossScale);
   };
 
-  trainer.resume({saved.steps, isSamePrecision ? saved.widened
-                                               : std::vector<std::string>()});
-  for (const Checkpoint::Tensor &tensor : saved.tensors) {
-    const VariableT *variable = runtime.findVariable(tensor.role, tensor.name);
-    if (!variable || !isProgress(*variable) || !fits(tensor, *variable) ||
-        !isWanted(*variable))
+  trainer.resume(
+      {peers.followFirst(saved.steps),
+       peers.followFirst(isSamePrecision ? saved.widened
+                                         : std::vector<std::string>())});
+  std::map<const VariableT *, std::span<const std::byte>> values;
+  for (const Checkpoint::Tensor &tensor : saved.tensors)
+    if (const VariableT *variable =
+            runtime.findVariable(tensor.role, tensor.name);
+        variable && isProgress(*variable) && fits(tensor, *variable) &&
+        isWanted(*variable))
+      values[variable] = tensor.bytes;
+  for (const auto &variable : runtime.description().variables) {
+    if (!isProgress(*variable) ||
+        !peers.followFirst(values.contains(variable.get())))
       continue;
-    std::ranges::copy(tensor.bytes, runtime.bytes(*variable).begin());
+    std::span<const std::byte> value = values[variable.get()];
+    std::span<std::byte> view = runtime.bytes(*variable);
+    std::ranges::copy(value, view.begin());
+    peers.copyFromFirst(view);
+    if (variable->role == Role::Control &&
+        variable->name == control::randomCounter)
+      separateDropout(runtime);
     runtime.releaseViews();
-    MappedFile::evict(tensor.bytes);
+    MappedFile::evict(value);
   }
   runtime.prepare();
 }
 
-std::vector<std::string> Checkpointer::resume(const CheckpointFolder &folder) {
+std::vector<std::string> Checkpointer::resume(const CheckpointFolder *folder) {
   std::vector<std::string> warnings;
+  std::optional<MappedFile> file;
+  Checkpoint saved;
+  peers.together([&] {
+    if (folder)
+      saved = read(*folder, file, warnings);
+  });
+  restore(saved);
+  return warnings;
+}
+
+Checkpoint Checkpointer::read(const CheckpointFolder &folder,
+                              std::optional<MappedFile> &file,
+                              std::vector<std::string> &warnings) const {
   for (int64_t step : folder.steps()) {
     std::string path = folder.fileOf(step).string();
     try {
       // Any other file that cannot be mapped may well be whole.
       if (std::error_code error; fs::file_size(path, error) == 0)
         throw DamagedCheckpoint(path, "it is empty");
-      MappedFile file(path);
-      Checkpoint saved = readCheckpoint(file.bytes(), path);
-      MappedFile::evict(file.bytes());
+      file.emplace(path);
+      Checkpoint saved = readCheckpoint(file->bytes(), path);
+      MappedFile::evict(file->bytes());
       if (saved.steps != step)
         throw Error(escaped(path) + ": the checkpoint is of step " +
                     std::to_string(saved.steps) + "\nnote: rename it to " +
                     quoted(folder.fileOf(saved.steps).string()));
       checkSettings(saved, path, warnings);
       checkTensors(saved, path);
-      restore(saved);
-      return warnings;
+      return saved;
     } catch (const DamagedCheckpoint &damage) {
       warnings.push_back(damage.what());
     }

@@ -4,6 +4,8 @@
 
 #include "runtime/format/LossScale.h"
 
+#include <nlohmann/json.hpp>
+
 namespace demi {
 
 using Overflow = StepResult::Overflow;
@@ -37,6 +39,45 @@ static std::string findFirstLarge(const Fault &fault, const Trace &exact) {
              : fault.node;
 }
 
+static Diagnosis judge(const Trace &own, const std::optional<Trace> &exact,
+                       bool isFull) {
+  Fault fault = own.fault() ? *own.fault() : Fault();
+  if (exact && exact->fault())
+    return {.node = exact->fault()->node};
+  if (isFull || !exact)
+    return judgeAlone(fault, isFull);
+  std::span earlier = std::span(own.nodes()).first(fault.nodesSoFar);
+  return {Overflow::Precision,
+          findFirstLarge(fault, *exact),
+          exact->holdersOfLargeValues().names(),
+          fault.surroundings.names(),
+          {earlier.rbegin(), earlier.rend()}};
+}
+
+/// The diagnosis of the first rank whose `weight` is greatest.
+static Diagnosis agreeOn(const Diagnosis &own, int weight, const Peers &peers) {
+  if (peers.size() == 1)
+    return own;
+  std::vector<int> weights = peers.gather(weight);
+  auto chosen = std::ranges::max_element(weights) - weights.begin();
+  auto fields = [](auto &diagnosis) {
+    return std::tie(diagnosis.cause, diagnosis.node, diagnosis.large,
+                    diagnosis.surroundings, diagnosis.earlier,
+                    diagnosis.isUnconfirmed);
+  };
+  // Unlike JSON's text, CBOR takes names that are not UTF-8.
+  std::string packed;
+  if (peers.rank() == chosen)
+    nlohmann::json::to_cbor(fields(own), packed);
+  Diagnosis agreed;
+  fields(agreed) =
+      nlohmann::json::from_cbor(peers.gather(packed)[chosen])
+          .get<std::tuple<Overflow, std::string, std::vector<std::string>,
+                          std::vector<std::string>, std::vector<std::string>,
+                          bool>>();
+  return agreed;
+}
+
 Diagnosis diagnose(const StepResult &failed, const Runtime &runtime,
                    StepRunner &runner, Reference &reference) {
   int64_t step = failed.step - 1;
@@ -49,18 +90,11 @@ Diagnosis diagnose(const StepResult &failed, const Runtime &runtime,
 
   Trace own(Trace::Depth::Everything);
   runner.rehearse(step, lowest, &own);
-  Fault fault = own.fault() ? *own.fault() : Fault();
   std::optional<Trace> exact = reference.trace(step);
-  if (exact && exact->fault())
-    return {.node = exact->fault()->node};
-  if (bool isFull = runtime.description().precision == "fp32"; isFull || !exact)
-    return judgeAlone(fault, isFull);
-  std::span earlier = std::span(own.nodes()).first(fault.nodesSoFar);
-  return {Overflow::Precision,
-          findFirstLarge(fault, *exact),
-          exact->holdersOfLargeValues().names(),
-          fault.surroundings.names(),
-          {earlier.rbegin(), earlier.rend()}};
+  // No widening helps a step that fails in FP32 on any rank.
+  int weight = exact && exact->fault() ? 2 : own.fault() != nullptr;
+  return agreeOn(judge(own, exact, runtime.description().precision == "fp32"),
+                 weight, runner.peers);
 }
 
 } // namespace demi

@@ -2,7 +2,7 @@
 
 #include "runtime/train/Evaluator.h"
 
-#include "runtime/train/StepRunner.h"
+#include "runtime/train/DataFeed.h"
 
 #include <algorithm>
 
@@ -13,11 +13,12 @@ using format::EntryT;
 
 Evaluator::Evaluator(Runtime &runtime, const std::string &name, DataFile &data,
                      int64_t batchSize)
-    : runtime(runtime),
+    : runtime(runtime), peers(runtime.options().ranks),
       samples(data,
               inputNames(
                   *requireEntries(runtime, name, EntryKind::Evaluate).front())),
       batchSize(batchSize) {
+  samples.requireSameOn(peers);
   samples.checkValuesFor(*findEntries().front());
 }
 
@@ -25,8 +26,8 @@ std::vector<const EntryT *> Evaluator::findEntries() const {
   return samples.selectFrom(runtime.entries(EntryKind::Evaluate));
 }
 
-void Evaluator::accumulate(const EntryT &entry, double weight,
-                           Evaluation &total) {
+void addEvaluation(Runtime &runtime, const EntryT &entry, double weight,
+                   Evaluation &total) {
   Ticket call = runtime.submit(entry);
   runtime.wait(call);
   // Programs from before fingerprints count the graph's own loss as one term,
@@ -46,14 +47,53 @@ void Evaluator::accumulate(const EntryT &entry, double weight,
 }
 
 Evaluation Evaluator::evaluate() {
+  if (peers.size() == 1)
+    return evaluateQuietly();
+  adoptFirstStatistics();
+  Evaluation total;
+  for (const Evaluation &part : peers.gather(evaluateQuietly())) {
+    total.lossSum += part.lossSum;
+    total.count += part.count;
+    total.leftOut += part.leftOut;
+    if (part.correct)
+      total.correct = total.correct.value_or(0) + *part.correct;
+  }
+  return total;
+}
+
+void Evaluator::adoptFirstStatistics() {
+  bool hasAny = false;
+  for (const auto &variable : runtime.description().variables) {
+    if (variable->role != format::Role::Statistic)
+      continue;
+    peers.copyFromFirst(runtime.bytes(*variable));
+    hasAny = true;
+  }
+  runtime.releaseViews();
+  if (hasAny)
+    runtime.prepare();
+}
+
+void keepingDropout(Runtime &runtime, const std::function<void()> &action) {
   if (!runtime.hasControl(control::randomCounter))
-    return evaluateAll();
-  // A model may draw noise in evaluation too, which must not change training.
+    return action();
   int64_t counter = runtime.counter(control::randomCounter);
   runtime.releaseViews();
-  Evaluation total = evaluateAll();
+  std::exception_ptr failure;
+  try {
+    action();
+  } catch (const IndexError &) {
+    failure = std::current_exception();
+  }
   runtime.setCounter(control::randomCounter, counter);
   runtime.releaseViews();
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+Evaluation Evaluator::evaluateQuietly() {
+  Evaluation total;
+  keepingDropout(runtime, [&] { total = evaluateAll(); });
   return total;
 }
 
@@ -66,6 +106,9 @@ Evaluation Evaluator::evaluateAll() {
   size_t size = batchSizeOf(*fullEntry);
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < samples.count(); ++row) {
+    // The ranks take whole batches in turn.
+    if (row / size % peers.size() != static_cast<size_t>(peers.rank()))
+      continue;
     if (samples.fill(runtime, *fullEntry, {&row, 1})) {
       ++total.leftOut;
       continue;
@@ -73,7 +116,7 @@ Evaluation Evaluator::evaluateAll() {
     rows.push_back(row);
     if (rows.size() == size) {
       samples.fill(runtime, *fullEntry, rows);
-      accumulate(*fullEntry, 1, total);
+      addEvaluation(runtime, *fullEntry, 1, total);
       rows.clear();
     }
   }
@@ -81,7 +124,7 @@ Evaluation Evaluator::evaluateAll() {
     return total;
   if (const EntryT *entry = findBatchSize(entries, rows.size())) {
     samples.fill(runtime, *entry, rows);
-    accumulate(*entry, 1, total);
+    addEvaluation(runtime, *entry, 1, total);
     return total;
   }
 
@@ -91,10 +134,10 @@ Evaluation Evaluator::evaluateAll() {
   int64_t filler = rows.back();
   rows.resize(size, filler);
   samples.fill(runtime, *fullEntry, rows);
-  accumulate(*fullEntry, 1, total);
+  addEvaluation(runtime, *fullEntry, 1, total);
   rows.assign(size, filler);
   samples.fill(runtime, *fullEntry, rows);
-  accumulate(*fullEntry, -padding / size, total);
+  addEvaluation(runtime, *fullEntry, -padding / size, total);
   return total;
 }
 

@@ -18,7 +18,16 @@ struct Evaluation {
   double loss() const { return count > 0 ? lossSum / count : 0; }
 };
 
-/// Evaluates every sample once, whatever batch sizes the program has.
+/// Adds `weight` times the sums of the batch that has been staged.
+void addEvaluation(Runtime &runtime, const format::EntryT &entry, double weight,
+                   Evaluation &total);
+
+/// Calls `action`, and leaves dropout's counter as it was: a model may draw
+/// noise in evaluation too, which must not change training.
+void keepingDropout(Runtime &runtime, const std::function<void()> &action);
+
+/// Evaluates every sample once, whatever batch sizes the program has. Several
+/// ranks share the work, and all get the whole result.
 class Evaluator {
 public:
   /// Checks all of the data. `name` is the program's; `batchSize` is taken if
@@ -29,14 +38,16 @@ public:
   Evaluation evaluate();
 
 private:
+  /// Those are the ones that are saved.
+  void adoptFirstStatistics();
+  /// On this rank's samples; the first leaves dropout's counter as it is.
+  Evaluation evaluateQuietly();
   Evaluation evaluateAll();
   /// Each time anew, because training may replace the program.
   std::vector<const format::EntryT *> findEntries() const;
-  /// Adds `weight` times the sums of the batch that has been staged.
-  void accumulate(const format::EntryT &entry, double weight,
-                  Evaluation &total);
 
   Runtime &runtime;
+  Peers peers;
   Samples samples;
   int64_t batchSize;
 };

@@ -16,6 +16,11 @@ public:
   /// The program with all its entries, and with `nodes` kept in FP32. They are
   /// all that have been widened so far.
   virtual Program widen(const std::vector<std::string> &nodes) = 0;
+  /// As above, but it extends the running program, if that is its way. Returns
+  /// false if `widen` is to be called.
+  virtual bool widenInPlace(const std::vector<std::string> &nodes) {
+    return false;
+  }
   /// Those of `nodes` that the running program's plan makes half.
   virtual std::vector<std::string>
   selectHalf(const std::vector<std::string> &nodes) = 0;

@@ -12,20 +12,32 @@ namespace demi {
 using format::EntryKind;
 using format::EntryT;
 
+/// `afterEach` is called after each variable that has been copied.
+static void copyValues(Runtime &from, Runtime &to,
+                       bool (*isWanted)(format::Role role),
+                       const std::function<void()> &afterEach) {
+  for (const auto &variable : to.description().variables) {
+    if (!isWanted(variable->role))
+      continue;
+    const format::VariableT *source =
+        isWeight(variable->role)
+            ? findWeight(from, variable->name)
+            : from.findVariable(variable->role, variable->name);
+    if (!source || source->buffer->type != variable->buffer->type ||
+        source->buffer->shape != variable->buffer->shape)
+      continue;
+    std::span<const std::byte> value = from.bytes(*source);
+    std::ranges::copy(value, to.bytes(*variable).begin());
+    to.releaseViews();
+    afterEach();
+  }
+  to.prepare();
+}
+
 void copyVariables(Runtime &from, Runtime &to,
                    bool (*isWanted)(format::Role role)) {
-  for (const auto &variable : to.description().variables) {
-    const format::VariableT *source =
-        isWanted(variable->role)
-            ? from.findVariable(variable->role, variable->name)
-            : nullptr;
-    if (source && source->buffer->type == variable->buffer->type &&
-        source->buffer->shape == variable->buffer->shape)
-      std::ranges::copy(from.bytes(*source), to.bytes(*variable).begin());
-  }
-  from.releaseViews();
-  to.releaseViews();
-  to.prepare();
+  // The host then holds one tensor at a time of a GPU's, or of other ranks'.
+  copyValues(from, to, isWanted, [&] { from.releaseViews(); });
 }
 
 /// The number after `key` in a file of the kernel's, or at its start.
@@ -60,37 +72,50 @@ const EntryT &Reference::prepareFor(const EntryT &entry) {
     if (program.description.state_bytes + program.description.scratch_bytes >
         findFreeMemory())
       throw Error("there is no room for the step in fp32");
-    twin.emplace(std::move(program), runtime.options());
+    RuntimeOptions alone = runtime.options();
+    alone.ranks = nullptr;
+    twin.emplace(std::move(program), alone);
   }
   twin->setControl(control::halted, 1);
   return *twin->entries(EntryKind::Train).front();
 }
 
-std::optional<Trace> Reference::trace(int64_t step) {
-  if (!compiler)
-    return std::nullopt;
-  Trace trace(Trace::Depth::Everything);
+void Reference::follow(int64_t step, Trace &trace) {
   uint64_t counter = runtime.hasControl(control::randomCounter)
                          ? runtime.counter(control::randomCounter)
                          : 0;
+  Feed &feed = runner.feed;
   const EntryT *previous = nullptr;
-  auto follow = [&](const EntryT &like, std::span<const int64_t> rows) {
-    const EntryT &entry = prepareFor(like);
+  for (int64_t batch = 0; batch < feed.countBatches(step); ++batch) {
+    const EntryT *like = feed.findEntry({step, batch});
+    if (!like)
+      continue;
+    const EntryT &entry = prepareFor(*like);
     // Batches of one shape share a program, whose weights no call changes.
-    if (std::exchange(previous, &like) != &like)
-      copyVariables(runtime, *twin, isWeight);
+    if (std::exchange(previous, like) != like)
+      copyValues(runtime, *twin, isWeight, [] {});
     if (twin->hasControl(control::randomCounter))
-      twin->setCounter(control::randomCounter, counter++);
-    runner.data().fill(*twin, entry, rows);
+      twin->setCounter(control::randomCounter, counter + batch);
+    feed.fill(*twin, entry, {step, batch});
     trace.follow(*twin, entry);
-  };
+  }
+}
+
+std::optional<Trace> Reference::trace(int64_t step) {
+  if (!compiler)
+    return std::nullopt;
+  // From here on each rank goes its own way.
+  gatherWeights(runtime);
+  std::optional<Trace> trace(Trace::Depth::Everything);
   try {
-    runner.forEachBatch(step, follow);
+    runner.peers.together([&] { follow(step, *trace); });
+    trace->mergeRanges(runner.peers);
   } catch (const Error &) {
     // The run's own trace still tells most of it.
     release();
-    return std::nullopt;
+    trace.reset();
   }
+  runtime.releaseViews();
   return trace;
 }
 

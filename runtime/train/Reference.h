@@ -24,6 +24,8 @@ public:
 
 private:
   const format::EntryT &prepareFor(const format::EntryT &entry);
+  /// On this rank's rows.
+  void follow(int64_t step, Trace &trace);
 
   Runtime &runtime;
   StepRunner &runner;

@@ -41,6 +41,14 @@ void Samples::requireFullBatch(int64_t batchSize) const {
                           "\nnote: choose a smaller --batch-size");
 }
 
+void Samples::requireSameOn(const Peers &peers) const {
+  Peers::Facts facts;
+  for (const Array *array : columns)
+    facts.emplace_back("the shape of array " + quoted(array->origin.name),
+                       formatShape(array->shape));
+  peers.requireSame(facts);
+}
+
 std::vector<int64_t> batchShape(const Array &array, int64_t size) {
   std::vector<int64_t> shape = array.shape;
   if (!shape.empty())
@@ -48,10 +56,8 @@ std::vector<int64_t> batchShape(const Array &array, int64_t size) {
   return shape;
 }
 
-/// Labels may gain or lose axes of one element, and be flat on either side. Any
-/// other difference, such as swapped axes, would pair the wrong elements.
-static bool labelsFit(std::vector<int64_t> given, std::vector<int64_t> wanted,
-                      int64_t batchSize) {
+bool labelsFit(std::vector<int64_t> given, std::vector<int64_t> wanted,
+               int64_t batchSize) {
   if (given.empty() || elementCount(given) != elementCount(wanted))
     return false;
   bool wantsFlat = wanted.size() <= 2 || wanted.front() != batchSize;
@@ -164,21 +170,28 @@ static std::optional<int64_t> copyFinite(const Array &array,
   return first ? first : second;
 }
 
+std::optional<NonFinite> stageRows(Runtime &runtime, const EntryT &entry,
+                                   size_t input, const Array &array,
+                                   std::span<const int64_t> rows) {
+  // On the CPU a step takes far longer, and its threads hold the cores.
+  int threads = runtime.queueDepth() > 1 ? runtime.threads() : 1;
+  const format::PortT &port = *entry.inputs[input];
+  std::span destination = runtime.stagedInput(entry, input)
+                              .first(rows.size() * array.rowElements() *
+                                     elementBytes(port.buffer->type));
+  if (std::optional row = copyFinite(array, rows, port, destination, threads))
+    return NonFinite{&array, *row};
+  return std::nullopt;
+}
+
 std::optional<NonFinite> Samples::fill(Runtime &runtime, const EntryT &entry,
                                        std::span<const int64_t> rows) const {
   static constexpr int64_t onlyRow[] = {0};
-  // On the CPU a step takes far longer, and its threads hold the cores.
-  int threads = runtime.queueDepth() > 1 ? runtime.threads() : 1;
-  for (size_t i = 0; i < columns.size(); ++i) {
-    const Array &array = *columns[i];
-    format::ElementType type = entry.inputs[i]->buffer->type;
-    std::span<const int64_t> taken = array.shape.empty() ? onlyRow : rows;
-    std::span destination = runtime.stagedInput(entry, i).first(
-        taken.size() * array.rowElements() * elementBytes(type));
-    if (std::optional row =
-            copyFinite(array, taken, *entry.inputs[i], destination, threads))
-      return NonFinite{&array, *row};
-  }
+  for (size_t i = 0; i < columns.size(); ++i)
+    if (std::optional fault =
+            stageRows(runtime, entry, i, *columns[i],
+                      columns[i]->shape.empty() ? onlyRow : rows))
+      return fault;
   return std::nullopt;
 }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/Runtime.h"
 #include "runtime/data/DataFile.h"
+#include "runtime/ranks/Agreement.h"
 
 #include <optional>
 
@@ -27,6 +28,9 @@ public:
   /// Refuses `--drop-last` if it would leave nothing.
   void requireFullBatch(int64_t batchSize) const;
 
+  /// Refuses ranks whose arrays differ in shape.
+  void requireSameOn(const Peers &peers) const;
+
   /// The entries that these samples suit, whatever the size of their batches.
   /// Their inputs must have the names given above, in that order. If none
   /// suits, the array at fault is refused.
@@ -47,6 +51,17 @@ private:
   std::vector<const Array *> columns;
   const Array *leader = nullptr;
 };
+
+/// As `Samples::fill`, for one input.
+std::optional<NonFinite> stageRows(Runtime &runtime,
+                                   const format::EntryT &entry, size_t input,
+                                   const Array &array,
+                                   std::span<const int64_t> rows);
+
+/// Labels may gain or lose axes of one element, and be flat on either side. Any
+/// other difference, such as swapped axes, would pair the wrong elements.
+bool labelsFit(std::vector<int64_t> given, std::vector<int64_t> wanted,
+               int64_t batchSize);
 
 /// The shape of `size` samples of the array.
 std::vector<int64_t> batchShape(const Array &array, int64_t size);

@@ -86,10 +86,7 @@ std::optional<ScaleFit> ScaleFit::measure(StepRunner &runner, int64_t step,
     fit.norm = result.gradientNorm;
     fit.largest = peak / scale;
     // The loss is a mean, so each sample weighs more in a short batch.
-    const BatchPlan &plan = runner.plan();
-    auto rows = static_cast<double>(std::min(plan.batchSize, result.samples));
-    if (int64_t last = plan.epochSize % plan.batchSize)
-      fit.growth = std::max(rows / static_cast<double>(last), 1.0);
+    fit.growth = runner.feed.compareWithShortest(step);
     for (const LayerRange &layer : trace.layers())
       fit.largestByLayer.emplace_back(layer.node,
                                       layer.gradients.largest / scale);

@@ -32,6 +32,14 @@ std::string_view actionOf(const StepResult &result) {
   return result.widened.empty() || result.skipped ? "skipped" : "widened";
 }
 
+void addToRecord(RunRecord &record, const StepResult &result) {
+  record.steps.push_back({result.step, result.loss, result.learningRate,
+                          result.lossScale, result.gradientNorm});
+  if (result.overflow != StepResult::Overflow::None)
+    record.events.push_back({result.step, std::string(spell(result.overflow)),
+                             culpritOf(result), std::string(actionOf(result))});
+}
+
 bool isOpenAs(const std::filesystem::path &path, int descriptor) {
   struct stat named = {}, opened = {};
   return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
@@ -83,6 +91,10 @@ void StepLog::format(const StepResult &result, double milliseconds) {
   add(", \"grad_norm\": ", result.gradientNorm);
   row += result.skipped ? ", \"skipped\": true" : ", \"skipped\": false";
   add(", \"step_ms\": ", std::ceil(milliseconds * 1e3) / 1e3);
+  if (result.ranks > 1) {
+    add(", \"ranks\": ", result.ranks);
+    add(", \"local_rows\": ", result.localSamples);
+  }
   if (result.overflow != StepResult::Overflow::None) {
     row += ", \"overflow\": {\"cause\": \"";
     row += spell(result.overflow);

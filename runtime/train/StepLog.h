@@ -43,6 +43,7 @@ private:
 std::string_view spell(StepResult::Overflow cause);
 const std::string &culpritOf(const StepResult &result);
 std::string_view actionOf(const StepResult &result);
+void addToRecord(RunRecord &record, const StepResult &result);
 
 /// Whether `path` is the file that is open as `descriptor`.
 bool isOpenAs(const std::filesystem::path &path, int descriptor);

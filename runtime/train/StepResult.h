@@ -20,6 +20,8 @@ struct StepResult {
   /// From 1.
   int64_t step = 0;
   int64_t samples = 0;
+  /// How many processes took the step, and this one's part of `samples`.
+  int64_t ranks = 1, localSamples = 0;
   float loss = 0, learningRate = 0, lossScale = 1, gradientNorm = 0;
   /// The terms that `loss` is the mean of.
   float count = 0;

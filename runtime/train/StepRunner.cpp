@@ -2,101 +2,43 @@
 
 #include "runtime/train/StepRunner.h"
 
-#include "runtime/format/Text.h"
+#include "runtime/train/DataFeed.h"
 #include "runtime/train/Trace.h"
 
 #include <numbers>
+#include <utility>
 
 namespace demi {
 
 using format::EntryKind;
 using format::EntryT;
 
-std::vector<const EntryT *> requireEntries(const Runtime &runtime,
-                                           const std::string &name,
-                                           EntryKind kind) {
-  std::vector<const EntryT *> entries = runtime.entries(kind);
-  if (!entries.empty())
-    return entries;
-  if (runtime.description().loss == "none")
-    throw Error(escaped(name) +
-                ": the program is forward-only: it was compiled with --loss "
-                "none\nnote: compile it again with a loss to train it");
-  throw Error(escaped(name) + ": the program has no " +
-              format::EnumNameEntryKind(kind) +
-              " entry\nnote: compile it again with 'demi compile'");
-}
-
 float controlOr(Runtime &runtime, std::string_view name, float absent) {
   return runtime.hasControl(name) ? runtime.control(name) : absent;
 }
 
-static BatchPlan planBatches(const Samples &samples, const std::string &name,
-                             const std::vector<const EntryT *> &entries,
-                             const BatchOptions &options) {
-  int64_t size = options.batchSize.value_or(batchSizeOf(*entries.front()));
-  if (options.dropLast)
-    samples.requireFullBatch(size);
-  BatchPlan plan(samples.count(), size, options);
-
-  std::string compiled;
-  for (const EntryT *entry : entries)
-    compiled +=
-        (compiled.empty() ? "" : ", ") + std::to_string(batchSizeOf(*entry));
-  for (int64_t needed : plan.sizes()) {
-    if (findBatchSize(entries, needed))
-      continue;
-    std::string full = std::to_string(size), last = std::to_string(needed);
-    if (!findBatchSize(entries, size))
-      throw Error(escaped(name) + ": the program has no variant for " +
-                  "--batch-size " + full + "; it has " + compiled +
-                  "\nnote: compile it with --dim batch=" + full +
-                  ", or give 'demi train' the model as --source");
-    throw Error(escaped(name) + ": " +
-                describeLastBatch(samples.count(), size) +
-                ", for which the program has no variant\n" +
-                "note: compile it with --dim batch=" + full + "," + last +
-                ", give 'demi train' the model as --source, or leave that "
-                "batch out with --drop-last");
-  }
-  return plan;
-}
-
-StepRunner::StepRunner(Runtime &runtime, const std::string &name,
-                       DataFile &data, const BatchOptions &options,
-                       uint64_t seed)
-    : runtime(runtime),
-      kind(options.accumulate > 1 ? EntryKind::Accumulate : EntryKind::Train),
-      samples(data, inputNames(*requireEntries(runtime, name, kind).front())),
-      entries(samples.selectFrom(runtime.entries(kind))),
-      batches(planBatches(samples, name, entries, options)),
-      sampler(batches, options.shuffle ? std::optional(seed) : std::nullopt) {
-  samples.checkValuesFor(*entries.front());
+const EntryT &StepRunner::findUpdate() {
+  if (!update)
+    update =
+        requireEntries(runtime, runtime.options().name, EntryKind::Update)[0];
+  return *update;
 }
 
 void StepRunner::load() {
-  entries = samples.selectFrom(runtime.entries(kind));
-  for (int64_t size : batches.sizes())
-    runtime.warmUp(*findBatchSize(entries, size));
-  if (kind == EntryKind::Train)
-    return;
-  update =
-      requireEntries(runtime, runtime.options().name, EntryKind::Update)[0];
-  runtime.warmUp(*update);
-}
+  update = nullptr;
+  exchanges.clear();
+  std::vector<const EntryT *> plain = runtime.entries(EntryKind::Accumulate);
+  plain.push_back(nullptr);
+  for (const EntryT *exchange : runtime.entries(EntryKind::Exchange))
+    exchanges.emplace(plain[exchanges.size()], exchange);
 
-std::span<const int64_t> StepRunner::batchOf(int64_t step, int64_t firstRow) {
-  std::span<const int64_t> rest = sampler.rowsOf(step).subspan(firstRow);
-  return rest.first(std::min(batches.batchSize, std::ssize(rest)));
-}
-
-void StepRunner::forEachBatch(
-    int64_t step,
-    const std::function<void(const EntryT &, std::span<const int64_t>)>
-        &visit) {
-  for (int64_t row = 0; row < batches.sizeOf(step); row += batches.batchSize) {
-    std::span<const int64_t> rows = batchOf(step, row);
-    visit(*findBatchSize(entries, rows.size()), rows);
+  for (const EntryT *entry : feed.load(runtime)) {
+    if (exchanges.empty() || feed.countBatches(0) > 1)
+      runtime.warmUp(*entry);
+    if (!exchanges.empty())
+      runtime.warmUp(*exchanges.at(entry));
+    if (entry->kind == EntryKind::Accumulate)
+      runtime.warmUp(findUpdate());
   }
 }
 
@@ -105,33 +47,48 @@ static Ticket submit(Runtime &runtime, const EntryT &entry, Trace *trace) {
 }
 
 void StepRunner::submitBatch(Started &started, Trace *trace) {
-  std::span<const int64_t> rows = batchOf(started.step, started.rowsDone);
-  const EntryT &entry = *findBatchSize(entries, rows.size());
-  if ((started.badData = samples.fill(runtime, entry, rows)))
+  BatchIndex index{started.step, started.batchesDone};
+  const EntryT *own = feed.findEntry(index), *entry = own;
+  if (!exchanges.empty() && index.batch + 1 == feed.countBatches(index.step))
+    entry = exchanges.at(own);
+  started.badData =
+      feed.agreeOn(own ? feed.fill(runtime, *entry, index) : std::nullopt);
+  if (started.badData)
     return;
-  started.call = submit(runtime, entry, trace);
-  started.firstRow = started.rowsDone;
-  started.rowsDone += std::ssize(rows);
-  ++batchesSubmitted;
+  // All ranks count alike, so that rank 0's checkpoint restores each one's.
+  if (!own)
+    advanceDropout(1);
+  hasAccumulated = !own || own->kind == EntryKind::Accumulate;
+  ++started.batchesDone;
+  if (entry)
+    started.call = submit(runtime, *entry, trace);
+  // A call that `submit` refuses draws nothing.
+  if (own)
+    ++batchesSubmitted;
 }
 
 StepRunner::Started StepRunner::start(int64_t step, Trace *trace) {
-  Started started{.step = step, .earlierBatches = batchesSubmitted};
+  Started started = mark(step);
   submitBatch(started, trace);
   return started;
 }
 
 void StepRunner::complete(Started &started, Trace *trace) {
   // A GPU is given each call before the host waits for the one before.
-  bool overlaps = runtime.queueDepth() > 1 && !trace;
-  while (update && !started.badData && started.call.entry != update) {
+  bool overlaps =
+      runtime.queueDepth() > 1 && !trace && !feed.idlesRank(started.step);
+  while (hasAccumulated && !started.badData) {
     Started before = started;
     if (!overlaps)
       wait(before);
-    if (started.rowsDone < batches.sizeOf(started.step))
+    if (started.batchesDone < feed.countBatches(started.step)) {
       submitBatch(started, trace);
-    else
-      started.call = submit(runtime, *update, trace);
+    } else {
+      // Another rank's fault would pass for this one's in a trace of the sums.
+      started.call =
+          submit(runtime, findUpdate(), exchanges.empty() ? trace : nullptr);
+      hasAccumulated = false;
+    }
     if (overlaps)
       wait(before);
   }
@@ -139,15 +96,15 @@ void StepRunner::complete(Started &started, Trace *trace) {
 
 void StepRunner::wait(const Started &started) {
   try {
-    runtime.wait(started.call);
+    if (started.call.entry)
+      runtime.wait(started.call);
   } catch (const IndexError &error) {
-    std::span<const int64_t> rows = batchOf(started.step, started.firstRow);
     std::string note =
         "\nnote: this was step " + std::to_string(started.step + 1);
-    if (error.row >= 0 && error.row < std::ssize(rows))
+    if (std::optional row =
+            feed.locateRow({started.step, started.batchesDone - 1}, error.row))
       note += ", where row " + std::to_string(error.row) +
-              " of the batch is row " + std::to_string(rows[error.row]) +
-              " of the data";
+              " of the batch is row " + std::to_string(*row) + " of the data";
     throw Error(error.what() + note);
   }
 }
@@ -177,15 +134,16 @@ static float findScheduledRate(Runtime &runtime) {
 StepResult StepRunner::await(const Started &started) {
   StepResult result;
   result.step = started.step + 1;
-  result.samples = batches.sizeOf(started.step);
+  result.samples = feed.countSamples(started.step);
+  result.ranks = peers.size();
+  result.localSamples = feed.countLocalSamples(started.step);
   if ((result.badData = started.badData)) {
     result.loss = result.gradientNorm = NAN;
     result.learningRate = findScheduledRate(runtime);
     result.lossScale = controlOr(runtime, control::lossScale, 1);
     result.skipped = true;
     result.overflow = StepResult::Overflow::Data;
-    if (started.rowsDone > 0)
-      discardAccumulated();
+    discardAccumulated();
     return result;
   }
   wait(started);
@@ -204,8 +162,10 @@ bool StepRunner::hasHalted(const Started &started) {
 }
 
 void StepRunner::discardAccumulated() {
+  if (!std::exchange(hasAccumulated, false))
+    return;
   runtime.setControl(control::halted, 1);
-  runtime.call(*update);
+  runtime.call(findUpdate());
   runtime.setControl(control::halted, 0);
   runtime.releaseViews();
 }
@@ -220,25 +180,33 @@ void StepRunner::advanceDropout(int64_t calls) {
 }
 
 void StepRunner::rewind(const Started &halted) {
-  if (update)
-    discardAccumulated();
-  runtime.setControl(control::halted, 0);
+  discardAccumulated();
+  if (canRehearse())
+    runtime.setControl(control::halted, 0);
   advanceDropout(halted.earlierBatches - batchesSubmitted);
 }
 
-void StepRunner::skip(int64_t step) {
-  advanceDropout((batches.sizeOf(step) - 1) / batches.batchSize + 1);
-}
+void StepRunner::skip(int64_t step) { advanceDropout(feed.countBatches(step)); }
 
 StepResult StepRunner::rehearse(int64_t step, float scale, Trace *trace) {
   float ownScale = runtime.control(control::lossScale);
   runtime.setControl(control::lossScale, scale);
   runtime.setControl(control::halted, 1);
-  Started started = start(step, trace);
-  complete(started, trace);
-  StepResult result = await(started);
+  Started started = mark(step);
+  StepResult result;
+  try {
+    submitBatch(started, trace);
+    complete(started, trace);
+    result = await(started);
+  } catch (...) {
+    // The rest is for `rewind` to undo, if the run goes on.
+    runtime.setControl(control::lossScale, ownScale);
+    throw;
+  }
   runtime.setControl(control::lossScale, ownScale);
   rewind(started);
+  if (trace)
+    trace->mergeRanges(peers);
   return result;
 }
 

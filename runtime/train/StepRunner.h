@@ -3,23 +3,26 @@
 #ifndef DEMI_RUNTIME_TRAIN_STEPRUNNER_H
 #define DEMI_RUNTIME_TRAIN_STEPRUNNER_H
 
-#include "runtime/train/BatchPlan.h"
+#include "runtime/train/Feed.h"
 #include "runtime/train/StepResult.h"
+
+#include <map>
 
 namespace demi {
 
 class Trace;
 
-/// Feeds a step its rows: in one `Train` call, or in an `Accumulate` call for
-/// each batch and an `Update`. Steps count from 0.
+/// Takes a step in one `Train` call, or in an `Accumulate` call for each batch
+/// and an `Update`. With several ranks the last batch's call is an `Exchange`,
+/// and all ranks must call the same functions. Steps count from 0.
 class StepRunner {
 public:
-  /// Checks all of the data. `name` is the program's.
-  StepRunner(Runtime &runtime, const std::string &name, DataFile &data,
-             const BatchOptions &options, uint64_t seed);
+  StepRunner(Runtime &runtime, Feed &feed)
+      : feed(feed), peers(runtime.options().ranks), runtime(runtime) {}
 
-  const BatchPlan &plan() const { return batches; }
-  const Samples &data() const { return samples; }
+  Feed &feed;
+  const Peers peers;
+
   /// Readies the entries of the program that the runtime now holds.
   void load();
   /// Whether the program can compute a step and change nothing. Early ones
@@ -29,15 +32,18 @@ public:
   /// A step whose calls are being submitted.
   struct Started {
     int64_t step = 0;
-    /// How many batches had been submitted before it.
-    int64_t earlierBatches = 0;
-    /// The last call, and the step's rows up to that call's.
+    /// How many batches had been submitted before it, and how many of its own.
+    int64_t earlierBatches = 0, batchesDone = 0;
+    /// The last call, if there has been one.
     Ticket call = {};
-    int64_t firstRow = 0, rowsDone = 0;
     /// Ends the step where it is found: a ReLU could swallow the value, and the
     /// loss scale is not to blame for it.
     std::optional<NonFinite> badData = {};
   };
+  /// A step that has submitted nothing yet, to `rewind` to.
+  Started mark(int64_t step) const {
+    return {.step = step, .earlierBatches = batchesSubmitted};
+  }
   /// Submits the first call, so that the ticket of an earlier step lasts.
   Started start(int64_t step, Trace *trace = nullptr);
   /// Submits the others.
@@ -55,34 +61,22 @@ public:
   /// way.
   StepResult rehearse(int64_t step, float scale, Trace *trace = nullptr);
 
-  /// Calls `visit` with the entry and the rows of each batch of a step.
-  void forEachBatch(int64_t step,
-                    const std::function<void(const format::EntryT &,
-                                             std::span<const int64_t>)> &visit);
-
 private:
-  /// The rows of the batch that starts at this position in a step.
-  std::span<const int64_t> batchOf(int64_t step, int64_t firstRow);
   void submitBatch(Started &started, Trace *trace);
   void wait(const Started &started);
+  const format::EntryT &findUpdate();
   void discardAccumulated();
   void advanceDropout(int64_t calls);
 
   Runtime &runtime;
-  format::EntryKind kind;
-  Samples samples;
-  std::vector<const format::EntryT *> entries;
-  /// Null unless steps accumulate.
+  /// Null until a step accumulates.
   const format::EntryT *update = nullptr;
-  BatchPlan batches;
-  Sampler sampler;
+  /// By their `Accumulate` entries, and by null for a rank with no rows.
+  std::map<const format::EntryT *, const format::EntryT *> exchanges;
   int64_t batchesSubmitted = 0;
+  /// Whether batches have been accumulated since the last `Update`.
+  bool hasAccumulated = false;
 };
-
-/// The program's entries of one kind. Refuses a program that has none.
-std::vector<const format::EntryT *> requireEntries(const Runtime &runtime,
-                                                   const std::string &name,
-                                                   format::EntryKind kind);
 
 /// The control's value, or `absent` if the program does not have it.
 float controlOr(Runtime &runtime, std::string_view name, float absent);

@@ -164,6 +164,22 @@ void Trace::observeHalfGradients(const LaunchT &launch,
   }
 }
 
+LayerRange &Trace::layerOf(const std::string &node) {
+  layerNames.add(node);
+  ranges.resize(layerNames.names().size());
+  LayerRange &layer = ranges[layerNames.positionOf(node)];
+  layer.node = node;
+  return layer;
+}
+
+static void include(Magnitudes &known, Magnitudes more) {
+  if (more.largest == 0)
+    return;
+  known.smallest = known.largest > 0 ? std::min(known.smallest, more.smallest)
+                                     : more.smallest;
+  known.largest = std::max(known.largest, more.largest);
+}
+
 void Trace::record(const OriginT &origin, const BufferT &buffer,
                    const Contents &contents, bool isMask) {
   if (buffer.arena == Arena::State || !isFloat(buffer))
@@ -172,34 +188,15 @@ void Trace::record(const OriginT &origin, const BufferT &buffer,
     halfGradientPeak = std::max(halfGradientPeak, contents.largest());
   if (origin.node.empty())
     return;
-  layerNames.add(origin.node);
-  ranges.resize(layerNames.names().size());
-  LayerRange &layer = ranges[layerNames.positionOf(origin.node)];
-  layer.node = origin.node;
+  LayerRange &layer = layerOf(origin.node);
   (origin.backward ? layer.hasHalfGradients : layer.hasHalfValues) |=
       isHalf(buffer);
-  Magnitudes &known = origin.backward ? layer.gradients : layer.values;
-  double largest = isMask ? contents.largestAbove : contents.largest();
-  if (largest == 0)
-    return;
-  known.smallest = known.largest > 0
-                       ? std::min(known.smallest, contents.smallest)
-                       : contents.smallest;
-  known.largest = std::max(known.largest, largest);
+  include(
+      origin.backward ? layer.gradients : layer.values,
+      {contents.smallest, isMask ? contents.largestAbove : contents.largest()});
 }
 
-Ticket Trace::follow(Runtime &runtime, const EntryT &entry) {
-  current = &entry;
-  std::erase_if(values, [](const auto &known) {
-    return known.first.first == Arena::Scratch;
-  });
-  Ticket call = runtime.trace(
-      entry, [this](const LaunchT &launch, const Runtime::Peek &peek) {
-        if (depth == Depth::Everything)
-          observe(launch, peek);
-        else
-          observeHalfGradients(launch, peek);
-      });
+void Trace::findCulprit(const EntryT &entry) {
   for (std::string_view name : {"loss", "grad_norm"}) {
     for (const auto &port : entry.outputs) {
       auto found = values.find({port->buffer->arena, port->buffer->offset});
@@ -207,7 +204,59 @@ Ticket Trace::follow(Runtime &runtime, const EntryT &entry) {
         culprit = found->second.blame;
     }
   }
+  if (culprit || entry.kind == EntryKind::Train)
+    return;
+  // Whatever reaches an accumulator reaches the norm, if only by way of a
+  // bucket.
+  for (const auto &[address, value] : values)
+    if (address.first == Arena::State && value.blame)
+      culprit = std::min(culprit.value_or(*value.blame), *value.blame);
+}
+
+Ticket Trace::follow(Runtime &runtime, const EntryT &entry) {
+  current = &entry;
+  std::erase_if(values, [](const auto &known) {
+    return known.first.first == Arena::Scratch;
+  });
+  Ticket call = runtime.trace(entry, [&](const LaunchT &launch,
+                                         const Runtime::Peek &peek) {
+    if (entry.kind == EntryKind::Exchange && launch.operation.AsCollective())
+      return;
+    if (depth == Depth::Everything)
+      observe(launch, peek);
+    else
+      observeHalfGradients(launch, peek);
+  });
+  findCulprit(entry);
   return call;
+}
+
+void Trace::mergeRanges(const Peers &peers) {
+  if (peers.size() == 1)
+    return;
+  halfGradientPeak = std::ranges::max(peers.gather(halfGradientPeak));
+  // Rank 0 always has rows, and so has met every layer.
+  std::vector<std::string> nodes = peers.followFirst(layerNames.names());
+  struct Measures {
+    Magnitudes values, gradients;
+    bool hasHalfValues, hasHalfGradients;
+  };
+  std::vector<LayerRange> merged;
+  for (const std::string &node : nodes) {
+    const LayerRange &own = layerOf(node);
+    LayerRange &layer = merged.emplace_back(own);
+    for (const Measures &other :
+         peers.gather(Measures{own.values, own.gradients, own.hasHalfValues,
+                               own.hasHalfGradients})) {
+      include(layer.values, other.values);
+      include(layer.gradients, other.gradients);
+      layer.hasHalfValues |= other.hasHalfValues;
+      layer.hasHalfGradients |= other.hasHalfGradients;
+    }
+  }
+  ranges = std::move(merged);
+  layerNames = {};
+  layerNames.add(nodes);
 }
 
 } // namespace demi

@@ -5,6 +5,7 @@
 
 #include "runtime/Runtime.h"
 #include "runtime/format/RunRecord.h"
+#include "runtime/ranks/Agreement.h"
 #include "runtime/train/Contents.h"
 
 #include <map>
@@ -61,6 +62,9 @@ public:
   /// Submits a call, whose inputs have been staged.
   Ticket follow(Runtime &runtime, const format::EntryT &entry);
 
+  /// Makes `layers` and `largestHalfGradient` those of all ranks together.
+  void mergeRanges(const Peers &peers);
+
   /// Null if the loss and the norm were finite.
   const Fault *fault() const { return culprit ? &faults[*culprit] : nullptr; }
   /// In the order in which they first ran.
@@ -106,6 +110,8 @@ private:
   void observe(const format::LaunchT &launch, const Runtime::Peek &peek);
   void observeHalfGradients(const format::LaunchT &launch,
                             const Runtime::Peek &peek);
+  void findCulprit(const format::EntryT &entry);
+  LayerRange &layerOf(const std::string &node);
   void record(const format::OriginT &origin, const format::BufferT &buffer,
               const Contents &contents, bool isMask);
 

@@ -24,6 +24,15 @@ static constexpr int mostWidenings = 24;
 void seedDropout(Runtime &runtime, uint64_t seed) {
   if (runtime.hasControl(control::randomCounter))
     runtime.setCounter(control::randomCounter, std::rotl(seed, 32));
+  separateDropout(runtime);
+}
+
+void separateDropout(Runtime &runtime) {
+  constexpr uint64_t goldenRatio = 0x9e3779b97f4a7c15;
+  uint64_t distance = goldenRatio * Peers(runtime.options().ranks).rank();
+  if (distance != 0 && runtime.hasControl(control::randomCounter))
+    runtime.setCounter(control::randomCounter,
+                       runtime.counter(control::randomCounter) + distance);
 }
 
 static void setControls(Runtime &runtime, const std::string &name,
@@ -61,36 +70,63 @@ static void setControls(Runtime &runtime, const std::string &name,
 Trainer::Trainer(Runtime &runtime, const std::string &name, DataFile &data,
                  const TrainOptions &options, Recompiler *compiler)
     : runtime(runtime), name(name), compiler(compiler),
-      runner(runtime, name, data, options.batches, options.seed),
+      dataFeed(std::in_place, runtime, name, data, options.batches,
+               options.seed),
+      runner(runtime, *dataFeed), reference(runtime, runner, compiler) {
+  begin(options);
+}
+
+Trainer::Trainer(Runtime &runtime, const std::string &name, Feed &feed,
+                 const TrainOptions &options, Recompiler *compiler)
+    : runtime(runtime), name(name), compiler(compiler), runner(runtime, feed),
       reference(runtime, runner, compiler) {
-  setControls(runtime, name, options, plan().steps);
+  begin(options);
+}
+
+void Trainer::begin(const TrainOptions &options) {
+  setControls(runtime, name, options, feed().countSteps());
   isSteered = controlOr(runtime, control::dynamicLossScale, 0) != 0;
   lacksScale = isSteered && runner.canRehearse();
   runner.load();
 }
 
 void Trainer::resume(const Progress &from) {
-  stepsTaken = from.steps;
-  if (compiler && !from.widened.empty() &&
+  if (compiler && from.widened != widened &&
       runtime.description().precision != "fp32")
-    widen(from.widened);
+    widenOnly(from.widened);
   else
     widened = from.widened;
+  stepsTaken = from.steps;
+  stalledSteps = 0;
+  lacksScale = isSteered && runner.canRehearse();
 }
 
 void Trainer::widen(const std::vector<std::string> &nodes) {
   std::vector<std::string> all = widened;
   all.insert(all.end(), nodes.begin(), nodes.end());
+  widenOnly(std::move(all));
+}
+
+void Trainer::widenOnly(std::vector<std::string> all) {
   reference.release();
+  if (!compiler->widenInPlace(all))
+    replaceProgram(all);
+  widened = std::move(all);
+  runner.load();
+}
+
+void Trainer::replaceProgram(const std::vector<std::string> &nodes) {
   // The running program stays whole until its successor is.
-  Runtime successor(compiler->widen(all), runtime.options());
-  copyVariables(runtime, successor, [](format::Role role) {
+  Program program;
+  std::optional<Runtime> successor;
+  runner.peers.together([&] { program = compiler->widen(nodes); });
+  runner.peers.together(
+      [&] { successor.emplace(std::move(program), runtime.options()); });
+  copyVariables(runtime, *successor, [](format::Role role) {
     return isWeight(role) || role == format::Role::Moment ||
            role == format::Role::Control;
   });
-  runtime = std::move(successor);
-  widened = std::move(all);
-  runner.load();
+  runtime = std::move(*successor);
 }
 
 void Trainer::chooseScale() {
@@ -109,7 +145,8 @@ StepResult Trainer::attempt(int64_t runAheadTo, bool &hasHalted) {
   next.reset();
   runner.complete(current);
   if (runtime.queueDepth() > 1 && !current.badData && !lacksScale &&
-      stepsTaken + 1 < std::min(runAheadTo, plan().steps))
+      stepsTaken + 1 < std::min(runAheadTo, feed().countSteps()) &&
+      !feed().idlesRank(stepsTaken + 1))
     next = runner.start(stepsTaken + 1);
   StepResult result = runner.await(current);
   if ((hasHalted = runner.hasHalted(current))) {
@@ -208,7 +245,7 @@ void Trainer::watchForStall(const StepResult &result) {
   }
   int64_t patience = result.overflow == Overflow::Model ? modelPatience
                      : result.overflow == Overflow::Data
-                         ? std::max(otherPatience, plan().stepsPerEpoch)
+                         ? std::max(otherPatience, feed().countStepsPerEpoch())
                          : otherPatience;
   if (++stalledSteps < patience || !stoppedBy.empty())
     return;
@@ -244,7 +281,16 @@ void Trainer::watchForStall(const StepResult &result) {
   }
 }
 
+void Trainer::retract() {
+  stepsTaken = lastStart.step;
+  stalledSteps = 0;
+  stoppedBy.clear();
+  needsCompiler = false;
+  runner.rewind(lastStart);
+}
+
 StepResult Trainer::step(int64_t runAheadTo) {
+  lastStart = runner.mark(stepsTaken);
   StepResult result, repaired;
   for (int widenings = 0;; ++widenings) {
     bool hasHalted = false;
@@ -271,6 +317,7 @@ StepResult Trainer::step(int64_t runAheadTo) {
 std::vector<LayerRange> Trainer::measureRanges() {
   if (!runner.canRehearse())
     return {};
+  lastStart = runner.mark(stepsTaken);
   Trace trace(Trace::Depth::Everything);
   runner.rehearse(std::max<int64_t>(stepsTaken - 1, 0),
                   runtime.control(control::lossScale), &trace);

@@ -4,6 +4,7 @@
 #define DEMI_RUNTIME_TRAIN_TRAINER_H
 
 #include "runtime/format/RunRecord.h"
+#include "runtime/train/DataFeed.h"
 #include "runtime/train/Diagnosis.h"
 
 #include <utility>
@@ -40,9 +41,16 @@ public:
   /// `runtime`. Pointers to the old one's entries and variables then dangle.
   Trainer(Runtime &runtime, const std::string &name, DataFile &data,
           const TrainOptions &options, Recompiler *compiler = nullptr);
+  /// As above, on batches from elsewhere.
+  Trainer(Runtime &runtime, const std::string &name, Feed &feed,
+          const TrainOptions &options, Recompiler *compiler = nullptr);
 
-  const BatchPlan &plan() const { return runner.plan(); }
-  bool isDone() const { return stepsTaken >= plan().steps; }
+  /// Only for a trainer that was given a data set.
+  const BatchPlan &plan() const { return dataFeed->plan(); }
+  const Feed &feed() const { return runner.feed; }
+  /// Call it when the program has gained entries.
+  void reload() { runner.load(); }
+  bool isDone() const { return stepsTaken >= feed().countSteps(); }
   /// Takes one step. With a GPU, the next one is started before this one's end
   /// is waited for, if its number is at most `runAheadTo`: the program's state
   /// is that after this step only if it is not. On the CPU a clean step
@@ -54,12 +62,15 @@ public:
 
   /// After an obstacle that recompiling cures, it leaves out the last step.
   Progress progress() const { return {stepsTaken - needsCompiler, widened}; }
-  /// Goes on from there. Call it before the first step, and then restore the
+  /// Goes on from there. Call it while it is settled, and then restore the
   /// variables that `isProgress` and call `Runtime::prepare`.
   void resume(const Progress &from);
 
   /// Why the run cannot go on, as an error's text. Empty while it can.
   const std::string &obstacle() const { return stoppedBy; }
+  /// Undoes a `step` that did not run ahead, and that threw or met an obstacle,
+  /// so that the run can go on with other batches. So too for `measureRanges`.
+  void retract();
   /// Warnings that have arisen since the last call, without "warning: ".
   std::vector<std::string> takeWarnings() {
     return std::exchange(warnings, {});
@@ -68,6 +79,7 @@ public:
   std::vector<LayerRange> measureRanges();
 
 private:
+  void begin(const TrainOptions &options);
   /// Takes the step once. If it halts, all is as before it.
   StepResult attempt(int64_t runAheadTo, bool &hasHalted);
   void chooseScale();
@@ -79,16 +91,21 @@ private:
   void demandWidening(const StepResult &result,
                       const std::vector<std::string> &nodes,
                       const std::string &hindrance);
-  /// Puts the widened program in the place of the running one.
+  /// Adds to the nodes that are kept in FP32, or replaces them.
   void widen(const std::vector<std::string> &nodes);
+  void widenOnly(std::vector<std::string> all);
+  /// Puts the widened program in the place of the running one.
+  void replaceProgram(const std::vector<std::string> &nodes);
   void watchForStall(const StepResult &result);
 
   Runtime &runtime;
   std::string name;
   Recompiler *compiler;
+  std::optional<DataFeed> dataFeed;
   StepRunner runner;
   Reference reference;
   int64_t stepsTaken = 0;
+  StepRunner::Started lastStart;
   std::optional<StepRunner::Started> next;
   /// Whether the step steers the loss scale, and has yet to see a gradient.
   bool isSteered = false, lacksScale = false;
@@ -101,6 +118,8 @@ private:
 
 /// Starts dropout's counter far from that of any other small seed.
 void seedDropout(Runtime &runtime, uint64_t seed);
+/// Moves dropout's counter from rank 0's value to this rank's, far from it.
+void separateDropout(Runtime &runtime);
 
 } // namespace demi
 

@@ -7,6 +7,30 @@
 
 namespace demi {
 
+const format::VariableT *findWeight(const Runtime &runtime,
+                                    std::string_view name) {
+  using enum format::Role;
+  for (format::Role role : {Parameter, Frozen, Statistic})
+    if (const format::VariableT *weight = runtime.findVariable(role, name))
+      return weight;
+  return nullptr;
+}
+
+std::vector<Array> viewWeights(Runtime &runtime) {
+  std::vector<Array> arrays;
+  for (const auto &variable : runtime.description().variables)
+    if (isWeight(variable->role))
+      arrays.push_back(arrayOver(variable->name, *variable->buffer,
+                                 runtime.bytes(*variable)));
+  return arrays;
+}
+
+void gatherWeights(Runtime &runtime) {
+  for (const auto &variable : runtime.description().variables)
+    if (isWeight(variable->role) && !variable->holder.empty())
+      runtime.bytes(*variable);
+}
+
 std::vector<std::string> loadWeights(Runtime &runtime, DataFile &file) {
   std::vector<const format::VariableT *> variables;
   std::vector<std::string> found, kept;

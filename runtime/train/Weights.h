@@ -5,16 +5,16 @@
 
 #include "runtime/Runtime.h"
 #include "runtime/data/DataFile.h"
+#include "runtime/format/Roles.h"
 
 #include <algorithm>
 
 namespace demi {
 
-/// Whether variables of this role are the model's own, under its names.
-inline bool isWeight(format::Role role) {
-  return role == format::Role::Parameter || role == format::Role::Frozen ||
-         role == format::Role::Statistic;
-}
+/// Whatever its role, which may differ between compilations. Null if there is
+/// none.
+const format::VariableT *findWeight(const Runtime &runtime,
+                                    std::string_view name);
 
 /// Whether a run changes the variable, and needs it in order to go on.
 inline bool isProgress(const format::VariableT &variable) {
@@ -24,6 +24,13 @@ inline bool isProgress(const format::VariableT &variable) {
   return variable.role == Parameter || variable.role == Statistic ||
          variable.role == Moment;
 }
+
+/// They last until the views end.
+std::vector<Array> viewWeights(Runtime &runtime);
+
+/// Has all ranks gather the weights that are sharded, so that any one rank can
+/// view them until the views end.
+void gatherWeights(Runtime &runtime);
 
 /// Replaces the weights that the file has arrays for, and returns the names of
 /// the others. Unless each array is a weight of the right shape, it throws and

@@ -209,24 +209,28 @@ std::optional<int64_t> Dimensions::fixedBatchSize() const {
   return std::nullopt;
 }
 
-int64_t Dimensions::chooseBatchSize(std::optional<int64_t> requested) const {
+int64_t Dimensions::chooseBatchSize(std::optional<int64_t> requested,
+                                    int ranks) const {
+  std::string sharing =
+      ranks > 1 ? " on " + std::to_string(ranks) + " ranks" : "";
   if (std::optional<int64_t> fixed = fixedBatchSize()) {
-    if (requested && requested != fixed)
+    if (requested && requested != *fixed * ranks)
       refuse("the model has a fixed batch dimension of " +
              std::to_string(*fixed) + ", so it cannot take --batch-size " +
-             std::to_string(*requested) +
+             std::to_string(*requested) + sharing +
              "\nnote: export it with a dynamic first axis");
-    return *fixed;
+    return *fixed * ranks;
   }
   for (const Input &input : inputs) {
     if (input.axes.empty() || !bound.contains(input.axes.front().name))
       continue;
     const DimensionBinding &binding = *bound.at(input.axes.front().name);
-    if (requested && !std::ranges::count(binding.sizes, *requested))
-      throw UsageError("--batch-size " + std::to_string(*requested) +
+    if (requested && !std::ranges::count(binding.sizes, *requested) &&
+        !std::ranges::count(binding.sizes, (*requested - 1) / ranks + 1))
+      throw UsageError("--batch-size " + std::to_string(*requested) + sharing +
                        " is not among the sizes of --dim " +
                        escaped(binding.name));
-    return requested.value_or(binding.sizes.front());
+    return requested.value_or(binding.sizes.front() * ranks);
   }
   return requested.value_or(defaultBatchSize);
 }

@@ -35,7 +35,9 @@ public:
   /// The size that the model gives its inputs' first axis, if any.
   std::optional<int64_t> fixedBatchSize() const;
   /// `requested`, if the model and the flags allow it, or else their choice.
-  int64_t chooseBatchSize(std::optional<int64_t> requested) const;
+  /// The model and `--dim` speak of one rank's share of it.
+  int64_t chooseBatchSize(std::optional<int64_t> requested,
+                          int ranks = 1) const;
 
 private:
   struct Axis {

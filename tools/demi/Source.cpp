@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace demi {
 
@@ -46,6 +47,19 @@ SourcedProgram::SourcedProgram(const Request &given)
   request = given;
 }
 
+static bool trainsOn(const format::DescriptionT &program, int ranks) {
+  bool hasCollectives = false;
+  std::set<int> shardings;
+  for (const auto &entry : program.entries) {
+    shardings.insert(entry->ranks);
+    for (const auto &launch : entry->launches)
+      hasCollectives |= launch->operation.AsCollective() != nullptr;
+  }
+  shardings.erase(0);
+  return shardings.empty() ? ranks == 1 || hasCollectives
+                           : shardings.contains(ranks);
+}
+
 /// Evaluation pads its batches, so any size will do for it.
 static bool takes(const format::EntryT &entry, const Variant &variant) {
   size_t firstAxis = entry.kind == format::EntryKind::Evaluate ? 1 : 0;
@@ -59,7 +73,8 @@ static bool takes(const format::EntryT &entry, const Variant &variant) {
 }
 
 bool SourcedProgram::mustCompile(const std::vector<Variant> &variants) {
-  bool must = !request.step.report.empty();
+  bool must = !request.step.report.empty() ||
+              !trainsOn(program.description, Peers(request.ranks).size());
   for (const Variant &variant : variants)
     for (format::EntryKind kind : variant.entries)
       must |=

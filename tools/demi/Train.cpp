@@ -159,13 +159,16 @@ void trainProgramWithSource(const Request &given) {
   checkOutputs(given, model, data);
 
   const auto &entries = sourced.program.description.entries;
-  auto first = std::ranges::find(entries, format::EntryKind::Train,
-                                 &format::EntryT::kind);
+  auto first = std::ranges::find_if(entries, [](const auto &entry) {
+    return entry->kind == format::EntryKind::Train ||
+           entry->kind == format::EntryKind::Accumulate;
+  });
   std::optional<ModelCompiler> compiler;
   std::optional<ModelRecompiler> recompiler;
   if (sourced.settings && first != entries.end()) {
     std::optional<int64_t> &batchSize = request.training.batches.batchSize;
-    batchSize = batchSize.value_or(batchSizeOf(**first));
+    batchSize =
+        batchSize.value_or(batchSizeOf(**first) * Peers(request.ranks).size());
     CompileOptions options = planTraining(request, model, data);
     // The program's loss was chosen with no labels at hand.
     options.labels.reset();

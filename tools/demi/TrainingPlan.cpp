@@ -43,7 +43,8 @@ CompileOptions planTraining(Request &request, const Model &model,
   CompileOptions options = optionsFrom(request, model);
   Dimensions dimensions(model, request.step.dimensions);
   BatchOptions &batches = request.training.batches;
-  int64_t batchSize = dimensions.chooseBatchSize(batches.batchSize);
+  int ranks = Peers(request.ranks).size();
+  int64_t batchSize = dimensions.chooseBatchSize(batches.batchSize, ranks);
   batches.batchSize = batchSize;
 
   std::vector<std::string> names = inputNames(model);
@@ -51,23 +52,26 @@ CompileOptions planTraining(Request &request, const Model &model,
       !std::ranges::count(names, labelsName))
     names.push_back(labelsName);
   Samples samples(data.train, names);
+  int64_t share = (batchSize - 1) / ranks + 1;
   // A wrong shape is the likelier fault, so it is looked for first.
-  dimensions.batchShapesOf(samples.arrays(), batchSize);
+  dimensions.batchShapesOf(samples.arrays(), share);
   if (batches.dropLast)
     samples.requireFullBatch(batchSize);
-  std::vector<int64_t> sizes =
-      BatchPlan(samples.count(), batchSize, batches).sizes();
+  BatchPlan plan(samples.count(), batchSize, batches, ranks);
   bool isFixed = dimensions.fixedBatchSize().has_value();
-  if (isFixed && sizes.back() != batchSize)
+  plan.packsShortBatch = isFixed;
+  std::vector<int64_t> sizes = plan.shareSizes();
+  if (isFixed && sizes.back() != share)
     throw Error(escaped(model.path().string()) + ": " +
                 describeLastBatch(samples.count(), batchSize) +
                 ", but the model's batch dimension is fixed\n"
                 "note: leave that batch out with --drop-last, or export the "
                 "model with a dynamic first axis, for --dim batch=" +
-                std::to_string(batchSize) + "," + std::to_string(sizes.back()));
+                std::to_string(share) + "," + std::to_string(sizes.back()));
   for (int64_t size : sizes)
     addEntry(options,
-             batches.accumulate > 1 ? EntryKind::Accumulate : EntryKind::Train,
+             batches.accumulate > 1 || ranks > 1 ? EntryKind::Accumulate
+                                                 : EntryKind::Train,
              dimensions.batchShapesOf(samples.arrays(), size));
   if (std::ranges::count(names, labelsName)) {
     const Array &labels = *data.train.require({labelsName}).front();
@@ -76,9 +80,8 @@ CompileOptions planTraining(Request &request, const Model &model,
 
   if (data.eval) {
     Samples held(*data.eval, names);
-    for (int64_t size : isFixed
-                            ? std::vector{batchSize}
-                            : BatchPlan(held.count(), batchSize, {}).sizes())
+    for (int64_t size : isFixed ? std::vector{share}
+                                : BatchPlan(held.count(), share, {}).sizes())
       addEntry(options, EntryKind::Evaluate,
                dimensions.batchShapesOf(held.arrays(), size));
   }
