@@ -31,6 +31,15 @@ public:
   virtual std::unique_ptr<Executable>
   instantiate(const format::EntryT &entry) = 0;
 
+  /// Whether executables stay valid when `extend` is given this program. If
+  /// not, they must be destroyed before, since their memory moves.
+  virtual bool keepsExecutables(const format::DescriptionT &added) const = 0;
+  /// Loads the code of an `Extension`'s program, adds the state from
+  /// `stateBegin` on, and grows the scratch arena. Old state stays in place. No
+  /// call is under way, and nothing is in view. If it throws, it has added
+  /// nothing.
+  virtual void extend(const Program &added, uint64_t stateBegin) = 0;
+
   /// Submitted calls take turns in this many slots, each with its own inputs
   /// and scalars. By default there is one, which is the arenas themselves.
   virtual int queueDepth() const { return 1; }

@@ -5,9 +5,20 @@
 #include "runtime/core/Profile.h"
 #include "runtime/format/Text.h"
 
+#include <charconv>
+
 using namespace demi::format;
 
 namespace demi {
+
+KernelName KernelName::parse(const std::string &spelling) {
+  size_t mark = spelling.rfind('@');
+  KernelName name{0, spelling.substr(0, mark)};
+  if (mark != spelling.npos)
+    std::from_chars(&spelling[mark + 1], &spelling[spelling.size()],
+                    name.module);
+  return name;
+}
 
 std::string operatorKey(LaunchT launch) {
   launch.nodes.clear();

@@ -10,6 +10,17 @@
 
 namespace demi {
 
+/// A kernel of the program that was loaded, whose module is 0, or of one that
+/// extended it. Their symbols may be equal, and their code not.
+struct KernelName {
+  static KernelName parse(const std::string &spelling);
+  /// For `Kernel::symbol`.
+  std::string spell() const { return symbol + "@" + std::to_string(module); }
+
+  size_t module = 0;
+  std::string symbol;
+};
+
 /// The same for launches that differ only in where their buffers lie.
 std::string operatorKey(format::LaunchT launch);
 

@@ -3,8 +3,14 @@
 #include "runtime/Runtime.h"
 
 #include "runtime/core/Backend.h"
+#include "runtime/core/Extension.h"
+#include "runtime/core/HalfCopies.h"
+#include "runtime/core/Shards.h"
+#include "runtime/core/SplitEntry.h"
+#include "runtime/format/Ranks.h"
 #include "runtime/format/Text.h"
 #include "runtime/format/Validation.h"
+#include "runtime/ranks/Agreement.h"
 
 #ifdef DEMI_HAS_CPU_BACKEND
 #include "runtime/cpu/CpuBackend.h"
@@ -48,7 +54,7 @@ static std::unique_ptr<Backend> createBackend(const Program &program,
                                               const RuntimeOptions &options) {
 #ifdef DEMI_HAS_CPU_BACKEND
   if (program.description.target == "cpu")
-    return cpu::createBackend(program, options.threads);
+    return cpu::createBackend(program, options);
 #endif
 #ifdef DEMI_HAS_CUDA_BACKEND
   if (program.description.target == "cuda")
@@ -71,6 +77,33 @@ struct Runtime::Impl {
       fail(error.what());
     }
   }
+
+  /// Checks a program, and adapts it to this rank.
+  void bind(Program &program) const {
+    validate(program, options.name);
+    Peers peers(options.ranks);
+    named([&] { bindToRank(program.description, peers.rank(), peers.size()); });
+    validate(program, options.name, /*isBound=*/true);
+  }
+
+  /// Takes note of the description's variables and entries, and gives the
+  /// variables from `firstNew` on their values.
+  void adopt(size_t firstNew, std::span<const std::byte> data);
+
+  /// A call must see what was written to sharded variables, and half copies
+  /// that are current.
+  void startCall(const EntryT &entry) {
+    named([&] { shards->releaseViews(); });
+    if (const EntryT *refresh = halfCopies.findRefresh(entry)) {
+      executables.try_emplace(refresh);
+      Executable &derivation = executable(*refresh);
+      named([&] { derivation.run(); });
+      halfCopies.noteCall(*refresh);
+    }
+  }
+
+  /// Submits the call, unless the launches that check its indices find a fault.
+  void submitChecked(int slot, const EntryT &entry);
 
   Executable &executable(const EntryT &entry) {
     auto found = executables.find(&entry);
@@ -129,31 +162,90 @@ struct Runtime::Impl {
   RuntimeOptions options;
   DescriptionT description;
   std::map<std::pair<Role, std::string_view>, const VariableT *> variables;
+  /// These hold entries of their own, which must outlive the back end.
+  HalfCopies halfCopies;
+  std::map<const EntryT *, SplitEntry> splits;
   std::unique_ptr<Backend> backend;
+  std::optional<Shards> shards;
   /// Null for an entry that has not been used.
   std::map<const EntryT *, std::unique_ptr<Executable>> executables;
   int64_t submitted = 0;
+  size_t extensions = 0;
 };
+
+void Runtime::Impl::adopt(size_t firstNew, std::span<const std::byte> data) {
+  variables.clear();
+  for (const auto &variable : description.variables)
+    variables[{variable->role, variable->name}] = variable.get();
+  for (const auto &entry : description.entries)
+    executables.try_emplace(entry.get());
+  shards.emplace(description, *backend, options.ranks.get());
+
+  for (const auto &variable :
+       std::span(description.variables).subspan(firstNew)) {
+    if (variable->data_offset < 0)
+      continue;
+    std::span value =
+        data.subspan(variable->data_offset, byteCount(*variable->buffer));
+    if (variable->holder.empty())
+      std::ranges::copy(value, address(*variable->buffer));
+    else
+      named([&] { shards->store(*variable, value); });
+  }
+}
+
+void Runtime::Impl::submitChecked(int slot, const EntryT &entry) {
+  auto [split, isNew] = splits.try_emplace(&entry, entry);
+  const EntryT &head = split->second.head, &tail = split->second.tail;
+  if (isNew) {
+    executables.try_emplace(&head);
+    executables.try_emplace(&tail);
+  }
+  Executable &first = executable(head), &second = executable(tail);
+  named([&] {
+    backend->submit(slot, head, first);
+    backend->wait(slot);
+  });
+  checkIndices(
+      head, [&](const BufferT &flag) { return backend->scalar(slot, flag); });
+  named([&] { backend->submit(slot, tail, second); });
+}
 
 Runtime::Runtime(Program program, const RuntimeOptions &options)
     : impl(std::make_unique<Impl>()) {
   impl->options = options;
-  validate(program, options.name);
+  impl->bind(program);
   impl->backend = impl->named([&] { return createBackend(program, options); });
-
   impl->description = std::move(program.description);
-  for (const auto &variable : impl->description.variables) {
-    impl->variables[{variable->role, variable->name}] = variable.get();
-    if (variable->data_offset < 0)
-      continue;
-    std::span<std::byte> memory = bytes(*variable);
-    std::copy_n(program.data.begin() + variable->data_offset, memory.size(),
-                memory.begin());
-  }
+  impl->adopt(0, program.data);
   releaseViews();
-  for (const auto &entry : impl->description.entries)
-    impl->executables[entry.get()] = nullptr;
   prepare();
+}
+
+void Runtime::extend(Program program) {
+  impl->bind(program);
+  DescriptionT &description = impl->description;
+  Extension extension = impl->named([&] {
+    return Extension(std::move(program), description, impl->extensions + 1,
+                     [&](const VariableT &constant) {
+                       return std::span(
+                           impl->backend->address(*constant.buffer),
+                           byteCount(*constant.buffer));
+                     });
+  });
+  releaseViews();
+  if (!impl->backend->keepsExecutables(extension.program.description))
+    for (auto &[entry, executable] : impl->executables)
+      executable.reset();
+  impl->named(
+      [&] { impl->backend->extend(extension.program, extension.stateBegin); });
+
+  ++impl->extensions;
+  size_t firstNew = description.variables.size();
+  extension.mergeInto(description);
+  impl->halfCopies.survey(description, extension.stateBegin);
+  impl->adopt(firstNew, extension.program.data);
+  releaseViews();
 }
 
 Runtime::Runtime(Runtime &&) noexcept = default;
@@ -201,8 +293,17 @@ std::span<std::byte> Runtime::bytes(const BufferT &buffer) {
   return {impl->address(buffer), byteCount(buffer)};
 }
 
+std::span<std::byte> Runtime::bytes(const VariableT &variable) {
+  if (variable.holder.empty())
+    return bytes(*variable.buffer);
+  return impl->named([&] { return impl->shards->view(variable); });
+}
+
 void Runtime::releaseViews() {
-  impl->named([&] { impl->backend->releaseViews(); });
+  impl->named([&] {
+    impl->shards->releaseViews();
+    impl->backend->releaseViews();
+  });
 }
 
 float Runtime::scalarOutput(const EntryT &entry, std::string_view name) {
@@ -237,8 +338,10 @@ void Runtime::prepare() {
 void Runtime::warmUp(const EntryT &entry) { impl->executable(entry); }
 
 void Runtime::call(const EntryT &entry) {
+  impl->startCall(entry);
   Executable &executable = impl->executable(entry);
   impl->named([&] { executable.run(); });
+  impl->halfCopies.noteCall(entry);
   impl->checkIndices(
       entry, [&](const BufferT &flag) { return impl->scalar<float>(flag); });
 }
@@ -255,16 +358,25 @@ std::span<std::byte> Runtime::stagedInput(const EntryT &entry, size_t input) {
 }
 
 Ticket Runtime::submit(const EntryT &entry) {
-  Executable &executable = impl->executable(entry);
+  impl->startCall(entry);
   int slot = impl->slotOf(impl->submitted);
-  impl->named([&] { impl->backend->submit(slot, entry, executable); });
+  if (impl->options.checksIndicesFirst && !entry.index_checks.empty() &&
+      (entry.kind == EntryKind::Train || entry.kind == EntryKind::Accumulate)) {
+    impl->submitChecked(slot, entry);
+  } else {
+    Executable &executable = impl->executable(entry);
+    impl->named([&] { impl->backend->submit(slot, entry, executable); });
+  }
+  impl->halfCopies.noteCall(entry);
   return {&entry, impl->submitted++};
 }
 
 Ticket Runtime::trace(const EntryT &entry, const Observer &observe) {
+  impl->startCall(entry);
   Executable &executable = impl->executable(entry);
   int slot = impl->slotOf(impl->submitted);
   impl->named([&] { impl->backend->trace(slot, entry, executable, observe); });
+  impl->halfCopies.noteCall(entry);
   return {&entry, impl->submitted++};
 }
 

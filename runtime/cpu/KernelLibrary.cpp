@@ -2,13 +2,16 @@
 
 #include "runtime/cpu/KernelLibrary.h"
 
+#include "runtime/core/Launches.h"
 #include "runtime/cpu/Threads.h"
 #include "runtime/format/Error.h"
+#include "runtime/format/FileDescriptor.h"
 #include "runtime/format/Text.h"
 
 #include <cerrno>
 #include <dlfcn.h>
 #include <linux/memfd.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <system_error>
 
@@ -45,16 +48,32 @@ private:
   throw Error("cannot load the program's code: " + escaped(cause));
 }
 
-// glibc has had a wrapper for memfd_create only since 2.27.
-KernelLibrary::KernelLibrary(const Program &program)
-    : file(static_cast<int>(
-          syscall(SYS_memfd_create, "demi-kernels", MFD_CLOEXEC))),
-      path("/proc/self/fd/" + std::to_string(file.get())) {
+/// The loader knows a library by its path, and descriptors are used again. So
+/// the path spells the file's inode too, in steps that lead nowhere. Keeping
+/// each file open instead would limit how many shapes a run can have.
+static std::string findUniquePath(const FileDescriptor &file) {
+  struct stat status = {};
+  if (fstat(file.get(), &status) != 0)
+    failToLoad(std::generic_category().message(errno));
+  std::string path = "/proc/self/fd/";
+  for (auto bits = status.st_ino; bits != 0; bits >>= 1)
+    path += bits & 1 ? "./" : "/";
+  return path + std::to_string(file.get());
+}
+
+void KernelLibrary::Unload::operator()(void *handle) const { dlclose(handle); }
+
+void KernelLibrary::add(const Program &program) {
   std::span code = std::span(program.data)
                        .subspan(program.description.code_offset,
                                 program.description.code_bytes);
-  if (code.empty())
+  if (code.empty()) {
+    modules.emplace_back();
     return;
+  }
+  // glibc has had a wrapper for memfd_create only since 2.27.
+  FileDescriptor file(
+      static_cast<int>(syscall(SYS_memfd_create, "demi-kernels", MFD_CLOEXEC)));
   while (!code.empty()) {
     ssize_t written =
         file.isOpen() ? write(file.get(), code.data(), code.size()) : -1;
@@ -62,24 +81,18 @@ KernelLibrary::KernelLibrary(const Program &program)
       failToLoad(std::generic_category().message(errno));
     code = code.subspan(written);
   }
-  handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void *handle = dlopen(findUniquePath(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     failToLoad(dlerror());
-}
-
-KernelLibrary::~KernelLibrary() {
-  if (!handle)
-    return;
-  dlclose(handle);
-  // The loader knows a library by its path. While this one is loaded, a program
-  // that got the same descriptor would be given this one's code.
-  if (dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD))
-    file.release();
+  modules.emplace_back(handle);
 }
 
 std::unique_ptr<Operator>
 KernelLibrary::createOperator(const format::KernelT &kernel) const {
-  void *address = dlsym(handle, kernel.symbol.c_str());
+  auto [module, symbol] = KernelName::parse(kernel.symbol);
+  void *address = module < modules.size()
+                      ? dlsym(modules[module].get(), symbol.c_str())
+                      : nullptr;
   if (!address)
     throw Error("the program is damaged: its code lacks the kernel " +
                 quoted(kernel.symbol));

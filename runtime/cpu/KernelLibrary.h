@@ -4,24 +4,27 @@
 #define DEMI_RUNTIME_CPU_KERNELLIBRARY_H
 
 #include "runtime/cpu/Operator.h"
-#include "runtime/format/FileDescriptor.h"
 
 namespace demi::cpu {
 
 /// Loads the code from memory, so it needs no folder to write to.
 class KernelLibrary {
 public:
-  /// Throws `demi::Error` if the code does not load.
-  explicit KernelLibrary(const Program &program);
-  ~KernelLibrary();
+  explicit KernelLibrary(const Program &program) { add(program); }
 
+  /// Loads the code of the next `KernelName::module`. Throws `demi::Error` if
+  /// it does not load.
+  void add(const Program &program);
   /// The operator must not outlive the library.
   std::unique_ptr<Operator> createOperator(const format::KernelT &kernel) const;
 
 private:
-  FileDescriptor file;
-  std::string path;
-  void *handle = nullptr;
+  struct Unload {
+    void operator()(void *handle) const;
+  };
+
+  /// Null for a program with no code.
+  std::vector<std::unique_ptr<void, Unload>> modules;
 };
 
 } // namespace demi::cpu

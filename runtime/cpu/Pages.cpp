@@ -39,8 +39,9 @@ Pages::Pages(size_t bytes) : mapping(nullptr, Unmap{}), bytes(bytes) {
   if (address == MAP_FAILED)
     failForMemory(bytes, "which the system refused");
   mapping = {address, Unmap{room}};
-  // Only advice: small pages work too.
-  madvise(address, room, MADV_HUGEPAGE);
+  // Only advice: small pages work too, and waste less on a few constants.
+  madvise(address, room,
+          bytes >= hugePageBytes / 16 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   start =
       static_cast<std::byte *>(std::align(hugePageBytes, bytes, address, room));
 }

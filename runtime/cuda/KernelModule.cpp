@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/KernelModule.h"
 
+#include "runtime/core/Launches.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/Text.h"
 
@@ -48,10 +49,11 @@ private:
 
 } // namespace
 
-KernelModule::KernelModule(const Program &program) {
+Module KernelModule::load(const Program &program) {
   const DescriptionT &description = program.description;
+  Module module;
   if (description.code_bytes == 0)
-    return;
+    return module;
   std::array<char, 4096> log = {};
   std::array options = {CU_JIT_ERROR_LOG_BUFFER,
                         CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
@@ -61,7 +63,7 @@ KernelModule::KernelModule(const Program &program) {
       module.out(), &program.data[description.code_offset], options.size(),
       options.data(), values.data());
   if (status == CUDA_SUCCESS)
-    return;
+    return module;
 
   std::string message =
       "the driver cannot load the program's kernels: " + describe(status);
@@ -78,8 +80,11 @@ std::unique_ptr<Operator>
 KernelModule::createOperator(const KernelT &kernel,
                              const LaunchT &launch) const {
   CUfunction function = nullptr;
-  CUresult status = driver().moduleGetFunction.unchecked(
-      &function, module.get(), kernel.symbol.c_str());
+  auto [module, symbol] = KernelName::parse(kernel.symbol);
+  CUresult status = module < modules.size()
+                        ? driver().moduleGetFunction.unchecked(
+                              &function, modules[module].get(), symbol.c_str())
+                        : CUDA_ERROR_NOT_FOUND;
   if (status == CUDA_ERROR_NOT_FOUND)
     throw Error("the program's code lacks the kernel " + quoted(kernel.symbol));
   check(status, driver().moduleGetFunction.name);

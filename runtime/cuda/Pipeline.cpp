@@ -37,20 +37,34 @@ static PinnedMemory allocatePinned(size_t bytes) {
 
 void Pipeline::findScalars(const EntryT &entry,
                            std::vector<ByteRange> &ranges) const {
-  ranges.clear();
-  for (const auto &port : entry.outputs)
-    if (byteCount(*port->buffer) == sizeof(float))
-      ranges.push_back(arenas.rangeOf(*port->buffer));
-  for (const auto &check : entry.index_checks)
-    ranges.push_back(arenas.rangeOf(*check->buffer));
-  // Starting a copy takes longer than moving this many more bytes.
+  auto addThoseIn = [&](Arena arena) {
+    auto add = [&](const BufferT &buffer) {
+      if (buffer.arena == arena && byteCount(buffer) == sizeof(float))
+        ranges.push_back(arenas.rangeOf(buffer));
+    };
+    for (const auto &port : entry.outputs)
+      add(*port->buffer);
+    for (const auto &check : entry.index_checks)
+      add(*check->buffer);
+  };
+  // Starting a copy takes longer than moving this many more bytes. Only the
+  // scratch arena is one allocation, though.
   constexpr size_t cheapGap = 16 << 10;
+  ranges.clear();
+  addThoseIn(Arena::Scratch);
   coalesce(ranges, cheapGap);
+  addThoseIn(Arena::State);
+  coalesce(ranges);
 }
 
 Pipeline::Pipeline(const DescriptionT &description, Arenas &arenas,
                    CUstream stream)
     : arenas(arenas), stream(stream), copyStream(createStream()) {
+  extend(description);
+}
+
+void Pipeline::extend(const DescriptionT &description) {
+  std::pair before(inputBytes, scalarBytes);
   // This also grows each list to its final capacity.
   for (Slot &slot : slots) {
     for (const auto &entry : description.entries) {
@@ -62,6 +76,8 @@ Pipeline::Pipeline(const DescriptionT &description, Arenas &arenas,
       inputBytes = std::max(inputBytes, offsetOf(*entry, entry->inputs.size()));
     }
   }
+  if (std::pair(inputBytes, scalarBytes) != before)
+    isReserved = false;
 }
 
 Pipeline::~Pipeline() {

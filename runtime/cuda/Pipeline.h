@@ -28,6 +28,8 @@ public:
   /// Waits for uploads that may still read its memory.
   ~Pipeline();
 
+  /// Makes it serve these entries too. No call may be under way.
+  void extend(const format::DescriptionT &description);
   /// Allocates now what the first use would.
   void reserve();
   size_t deviceBytes() const { return isReserved ? depth * inputBytes : 0; }

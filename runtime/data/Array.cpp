@@ -37,7 +37,8 @@ const ScalarInfo *findScalar(std::string_view ScalarInfo::*column,
 }
 
 void ArrayOrigin::refuse(const std::string &complaint) const {
-  throw Error(escaped(file) + ": array " + quoted(name) + " " + complaint);
+  throw Error((file.empty() ? "" : escaped(file) + ": ") + "array " +
+              quoted(name) + " " + complaint);
 }
 
 int64_t Array::rowElements() const {
@@ -54,6 +55,13 @@ size_t Array::checkedByteCount() const {
         __builtin_mul_overflow(bound, std::max<int64_t>(size, 1), &bound))
       origin.refuse("has the impossible shape " + formatShape(shape));
   return elementCount(shape) * infoOf(type).bytes;
+}
+
+void Array::checkSize() const {
+  if (size_t wanted = checkedByteCount(); bytes.size() != wanted)
+    origin.refuse("has " + std::to_string(bytes.size()) + " bytes, but " +
+                  std::string(infoOf(type).numpyName) + formatShape(shape) +
+                  " takes " + std::to_string(wanted));
 }
 
 } // namespace demi

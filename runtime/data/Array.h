@@ -48,6 +48,7 @@ inline bool isFloat(ScalarType type) { return type >= ScalarType::F16; }
 
 /// Where an array comes from, for messages.
 struct ArrayOrigin {
+  /// Empty for an array in the caller's memory.
   std::string file;
   std::string name;
 
@@ -75,6 +76,8 @@ struct Array {
   /// The size that the type and the shape call for. Refuses a shape that is
   /// negative, too deep or too large, so that no later arithmetic overflows.
   size_t checkedByteCount() const;
+  /// Refuses `bytes` of another size than that.
+  void checkSize() const;
 };
 
 /// NumPy's own limit.

@@ -361,6 +361,8 @@ Array packedAs(ScalarType type, const Array &array) {
       copyColumnMajorRow(array, row, type,
                          memory->data() +
                              row * (memory->size() / array.rows()));
+  else if (array.type == type && type != ScalarType::Bool && !array.isBigEndian)
+    std::copy_n(array.bytes.begin(), memory->size(), memory->begin());
   else
     copyRun(array, {0, 1, elementCount(array.shape)}, type, memory->data());
   result.bytes = *memory;

@@ -137,6 +137,16 @@ DataFile::DataFile(fs::path path) : location(std::move(path)) {
     openFile();
 }
 
+DataFile::DataFile(std::string name, std::span<const Array> arrays)
+    : location(std::move(name)) {
+  for (const Array &array : arrays) {
+    array.checkSize();
+    if (!catalog.try_emplace(array.origin.name, [array] { return array; })
+             .second)
+      array.origin.refuse("is given twice");
+  }
+}
+
 void DataFile::addNpyFile(const fs::path &file) {
   members.push_back(file);
   ArrayOrigin origin{file.string(), file.stem().string()};

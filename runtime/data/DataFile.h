@@ -15,6 +15,8 @@ namespace demi {
 class DataFile {
 public:
   explicit DataFile(std::filesystem::path path);
+  /// Arrays that are in memory, by `origin.name`. Messages call them `name`.
+  DataFile(std::string name, std::span<const Array> arrays);
 
   const std::filesystem::path &path() const { return location; }
   /// Every file that holds an array.

@@ -20,8 +20,6 @@ public:
 
   bool isOpen() const { return number >= 0; }
   int get() const { return number; }
-  /// Leaves the file open for good.
-  void release() { number = -1; }
 
 private:
   int number;
