@@ -4,16 +4,19 @@
 #include "compiler/Compiler.h"
 #include "compiler/Diagnostics.h"
 #include "compiler/Policy.h"
+#include "compiler/Preflight.h"
 #include "compiler/Survey.h"
 #include "compiler/onnx/Import.h"
 #include "compiler/onnx/Outline.h"
 #include "passes/Autodiff/GivenBackward.h"
+#include "passes/Distribute/Passes.h"
 #include "passes/Entry.h"
 #include "passes/Library/Passes.h"
 #include "passes/Lower/Passes.h"
 #include "passes/Passes.h"
 #include "passes/Step/MaskInputs.h"
 #include "runtime/format/Accumulators.h"
+#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 
 using namespace mlir;
@@ -25,6 +28,7 @@ class Pipeline {
 public:
   Pipeline(const Model &model, const CompileOptions &options);
   Compilation run();
+  void preflight() { prepareTraining(); }
 
 private:
   void runPasses(function_ref<void(OpPassManager &)> add);
@@ -35,12 +39,20 @@ private:
       return llvm::is_contained(variant.entries, kind);
     });
   }
+  bool trains() const {
+    return wants(format::EntryKind::Train) ||
+           wants(format::EntryKind::Accumulate);
+  }
+  bool isSharded() const { return trains() && !options.shardedFor.empty(); }
+  bool hasCollectives() const { return options.collectives || isSharded(); }
 
   void prepareTraining();
   void lower();
   void fitTensorCores();
   void buildBackward();
   void planPrecision();
+  void addUpdatePasses(OpPassManager &passes);
+  uint64_t countPeakBytes(const format::DescriptionT &description) const;
 
   const CompileOptions &options;
   Target target;
@@ -77,6 +89,13 @@ Pipeline::Pipeline(const Model &model, const CompileOptions &options)
     throw Error(escaped(model.path().string()) +
                 ": the training graph has a loss of its own\nnote: leave "
                 "--loss out");
+  if (!llvm::is_contained({"fp32", "bf16"}, options.wirePrecision))
+    throw Error("unknown wire precision " + quoted(options.wirePrecision));
+  if (isSharded() && options.optimizer == "graph")
+    throw Error(escaped(model.path().string()) +
+                ": the training graph's own optimizer cannot be sharded\nnote: "
+                "leave --shard-optimizer out, or choose one of demi's with "
+                "--optimizer");
   loadDialects(context);
   module = importModel(model, context);
   diagnostics.check(success(static_cast<bool>(module)));
@@ -192,8 +211,47 @@ void Pipeline::planPrecision() {
       report.casts.naive - countPlannedCasts(getFirstEntry());
 }
 
+void Pipeline::addUpdatePasses(OpPassManager &passes) {
+  bool dynamicScale = precision == "fp16";
+  passes.addPass(createAttachOptimizer(
+      {.optimizer = options.optimizer,
+       .dynamicScale = dynamicScale,
+       .decayBiasesAndNorms = options.decayBiasesAndNorms,
+       .wholeSteps = wants(format::EntryKind::Train) && !isSharded(),
+       .accumulate = wants(format::EntryKind::Accumulate) || isSharded()}));
+  passes.addPass(createFuseCasts());
+  if (!hasCollectives())
+    return;
+  auto ranks = llvm::to_vector(options.shardedFor);
+  llvm::sort(ranks);
+  ranks.erase(llvm::unique(ranks), ranks.end());
+  passes.addPass(createBucketGradients(
+      {.bucketBytes = options.bucketBytes,
+       .wire = options.wirePrecision,
+       .gpu = target.isGPU(),
+       .ranks = ranks,
+       .decayBiasesAndNorms = options.decayBiasesAndNorms}));
+  if (isSharded())
+    passes.addPass(createShardOptimizer(
+        {.optimizer = options.optimizer,
+         .dynamicScale = dynamicScale,
+         .ranks = ranks,
+         .decayBiasesAndNorms = options.decayBiasesAndNorms}));
+}
+
+/// Of a sharded program, on each of the most ranks that it is for.
+uint64_t
+Pipeline::countPeakBytes(const format::DescriptionT &description) const {
+  uint64_t state = description.state_bytes;
+  if (isSharded())
+    state = stateBytesOfRank(description, shardedFor(description).back());
+  else if (wants(format::EntryKind::Train))
+    state = stateBytesInUse(description);
+  return state + description.scratch_bytes;
+}
+
 Compilation Pipeline::run() {
-  if (wants(format::EntryKind::Train) || wants(format::EntryKind::Accumulate))
+  if (trains())
     prepareTraining();
   lower();
   buildBackward();
@@ -202,14 +260,10 @@ Compilation Pipeline::run() {
   runPasses([&](OpPassManager &passes) {
     if (target.isGPU())
       passes.addNestedPass<FuncOp>(createFuseBiases());
-    passes.addPass(createAttachOptimizer(
-        {.optimizer = options.optimizer,
-         .dynamicScale = precision == "fp16",
-         .decayBiasesAndNorms = options.decayBiasesAndNorms,
-         .wholeSteps = wants(format::EntryKind::Train),
-         .accumulate = wants(format::EntryKind::Accumulate)}));
-    passes.addPass(createFuseCasts());
+    addUpdatePasses(passes);
     addBackendPasses(passes, options.target, options.isolateOps);
+    if (hasCollectives())
+      passes.addPass(createPlaceCollectives());
   });
   surveyWeights(*module, report);
   surveyLaunches(getFirstEntry(), target, report);
@@ -224,12 +278,15 @@ Compilation Pipeline::run() {
     description.loss = loss.str();
   if (!getEntries(*module, {"train", "update"}).empty())
     description.optimizer = options.optimizer;
-  report.peakBytes =
-      description.scratch_bytes + (wants(format::EntryKind::Train)
-                                       ? stateBytesInUse(description)
-                                       : description.state_bytes);
+  report.peakBytes = countPeakBytes(description);
   report.warnings = diagnostics.getWarnings();
   return {std::move(program), std::move(report)};
+}
+
+void demi::preflight(const Model &model, CompileOptions options) {
+  options.variants = {{{}, {format::EntryKind::Train}}};
+  options.dumpDirectory.clear();
+  Pipeline(model, options).preflight();
 }
 
 Compilation demi::compile(const Model &model, const CompileOptions &options) {

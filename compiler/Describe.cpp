@@ -5,6 +5,7 @@
 #include "compiler/LaunchOrigins.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Codegen/Stages.h"
+#include "passes/Distribute/Annotations.h"
 #include "passes/Entry.h"
 #include "passes/Step/MaskInputs.h"
 
@@ -40,6 +41,15 @@ makeBuffer(format::Arena arena, Attribute offset, RankedTensorType type) {
   buffer->offset = getInteger(offset);
   buffer->type = describeType(type.getElementType());
   buffer->shape = type.getShape();
+  return buffer;
+}
+
+/// The memory of `variable`, seen as a tensor of `type`.
+static std::unique_ptr<format::BufferT> makeBuffer(VariableOp variable,
+                                                   RankedTensorType type) {
+  auto buffer =
+      makeBuffer(format::Arena::State, variable->getAttr(attr::offset), type);
+  buffer->per_rank = variable->hasAttr(attr::perRank);
   return buffer;
 }
 
@@ -112,6 +122,14 @@ static format::OperationUnion describeOperation(Operation *op) {
       .Case([&](ScatterAddOp scatter) {
         operation.Set(
             format::ScatterAddT{{}, static_cast<int64_t>(scatter.getAxis())});
+      })
+      .Case([&](SumOverRanksOp) {
+        operation.Set(
+            format::CollectiveT{{}, format::CollectiveKind::AllReduce});
+      })
+      .Case([&](CollectiveOp collective) {
+        operation.Set(format::CollectiveT{
+            {}, static_cast<format::CollectiveKind>(collective.getKind())});
       });
   return operation;
 }
@@ -119,6 +137,8 @@ static format::OperationUnion describeOperation(Operation *op) {
 // The dialect lists these in the format's order.
 static_assert(llvm::to_underlying(format::PoolKind::MAX) ==
               getMaxEnumValForPoolKind());
+static_assert(llvm::to_underlying(format::CollectiveKind::MAX) ==
+              getMaxEnumValForCollectiveKind());
 static_assert(llvm::to_underlying(format::Role::MAX) == getMaxEnumValForRole());
 
 static std::vector<std::string> listSourceNodes(Operation *launch) {
@@ -152,6 +172,7 @@ private:
                                               DictionaryAttr attributes) const;
   void addLaunch(Operation *op);
   void addCopy(WriteOp write);
+  void addCollective(CollectiveOp op);
 
   mutable func::FuncOp function;
   const VariableTable &variables;
@@ -173,9 +194,7 @@ Attribute EntryDescriber::findHome(Value value) const {
 std::unique_ptr<format::BufferT> EntryDescriber::bufferAt(Attribute home,
                                                           Value value) const {
   if (auto symbol = dyn_cast<FlatSymbolRefAttr>(home))
-    return makeBuffer(format::Arena::State,
-                      variables.lookup(symbol)->getAttr(attr::offset),
-                      typeOf(value));
+    return makeBuffer(variables.lookup(symbol), typeOf(value));
   return makeBuffer(format::Arena::Scratch, home, typeOf(value));
 }
 
@@ -219,7 +238,20 @@ void EntryDescriber::addCopy(WriteOp write) {
       bufferAt(write.getVariableAttr(), write.getValue()));
 }
 
+void EntryDescriber::addCollective(CollectiveOp op) {
+  auto &launch =
+      entry->launches.emplace_back(std::make_unique<format::LaunchT>());
+  launch->operation = describeOperation(op);
+  VariableOp source = variables.lookup(op.getSourceAttr());
+  VariableOp destination = variables.lookup(op.getDestinationAttr());
+  launch->inputs.push_back(makeBuffer(source, source.getType()));
+  launch->outputs.push_back(makeBuffer(destination, destination.getType()));
+  // The runtime divides it, since a batch's entry serves any number of ranks.
+  launch->outputs[0]->per_rank = op.getKind() == CollectiveKind::ReduceScatter;
+}
+
 std::unique_ptr<format::EntryT> EntryDescriber::describe() {
+  entry->ranks = static_cast<int32_t>(getRanks(function));
   for (format::EntryKind kind : format::EnumValuesEntryKind())
     if (getEntryKind(function).equals_insensitive(
             format::EnumNameEntryKind(kind)))
@@ -228,12 +260,16 @@ std::unique_ptr<format::EntryT> EntryDescriber::describe() {
     entry->inputs.push_back(
         describePort(input, function.getArgAttrDict(input.getArgNumber())));
 
-  for (Operation &op : function.front())
+  // Fusion has put the writes after the launches.
+  for (Operation &op : function.front()) {
     if (op.hasAttr(attr::buffers))
       addLaunch(&op);
-  for (auto write : function.getOps<WriteOp>())
-    if (findHome(write.getValue()) != write.getVariableAttr())
+    else if (auto collective = dyn_cast<CollectiveOp>(op))
+      addCollective(collective);
+    else if (auto write = dyn_cast<WriteOp>(op);
+             write && findHome(write.getValue()) != write.getVariableAttr())
       addCopy(write);
+  }
 
   for (auto [index, value] :
        llvm::enumerate(getReturn(function).getOperands())) {
@@ -269,12 +305,18 @@ Program demi::describeProgram(ModuleOp module) {
   program.data.reserve(description.state_bytes + (16 << 20));
 
   for (auto op : module.getOps<VariableOp>()) {
+    if (op->hasAttr(attr::bucket) || op->hasAttr(attr::perRank))
+      continue;
     auto &variable = description.variables.emplace_back(
         std::make_unique<format::VariableT>());
     variable->name = op.getLabel();
     variable->role = static_cast<format::Role>(op.getRole());
-    variable->buffer = makeBuffer(format::Arena::State,
-                                  op->getAttr(attr::offset), op.getType());
+    variable->buffer = makeBuffer(op, op.getType());
+    variable->ranks = static_cast<int32_t>(getRanks(op));
+    if (Attribute holder = op->getAttr(attr::holder)) {
+      variable->holder = getString(holder);
+      variable->start = getStart(op);
+    }
     SmallVector<char> storage;
     if (ElementsAttr initial = op.getInitialAttr())
       variable->data_offset =

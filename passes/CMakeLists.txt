@@ -1,4 +1,5 @@
 add_subdirectory(Convert)
+add_subdirectory(Distribute)
 add_subdirectory(Library)
 add_subdirectory(Lower)
 
@@ -54,6 +55,7 @@ demi_add_library(DemiPasses
   Step/MaskInputs.cpp
   Step/Optimizers.cpp
   Step/SplitEntries.cpp
+  Step/Update.cpp
   Step/UpdateRule.cpp)
 demi_tablegen(DemiPasses Passes.td Passes.h.inc -gen-pass-decls -name Demi)
 target_link_libraries(DemiPasses PUBLIC DemiConvert DemiDialect DemiGradients DemiLower)

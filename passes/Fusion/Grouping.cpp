@@ -134,6 +134,7 @@ public:
   Grouping(const Roots &roots, bool gpu, bool isolate)
       : roots(roots), gpu(gpu), isolate(isolate) {}
 
+  void addRead(ReadOp read) { oldValues[read.getVariableAttr()] = read; }
   void addCall(Operation *call);
   void addRoot(Value root);
   std::vector<Launch> schedule();
@@ -144,6 +145,7 @@ private:
     Group *group = groupOf.lookup(value);
     return group ? group->leader() : nullptr;
   }
+  Group *findLastReaderOfOverwritten(Value root) const;
   void tryMerge(Group *kept, Group *other);
 
   const Roots &roots;
@@ -152,6 +154,8 @@ private:
   DenseMap<Value, Group *> groupOf;
   /// By a tensor, or by the group that makes it.
   DenseMap<const void *, Group *> lastReader;
+  /// By the variable's symbol.
+  DenseMap<Attribute, Value> oldValues;
   int epoch = 0;
 };
 } // namespace
@@ -231,6 +235,14 @@ static Passing findPassing(Value leaf, Value root) {
                           !root.getDefiningOp<BlockReduceOp>()};
 }
 
+Group *Grouping::findLastReaderOfOverwritten(Value root) const {
+  for (Operation *user : root.getUsers())
+    if (auto write = dyn_cast<WriteOp>(user))
+      if (Value old = oldValues.lookup(write.getVariableAttr()))
+        return lastReader.lookup(old.getAsOpaquePointer());
+  return nullptr;
+}
+
 void Grouping::addRoot(Value root) {
   Reads reads(root, roots);
   Group &group = addGroup(root);
@@ -252,6 +264,10 @@ void Grouping::addRoot(Value root) {
     if (Group *sibling = std::exchange(lastReader[key], &group))
       siblings.push_back(sibling);
   }
+  // Clearing a tensor costs least while it is in the cache.
+  if (reads.leaves.empty() && sizeOf(root) > 1)
+    if (Group *reader = findLastReaderOfOverwritten(root))
+      siblings.push_back(reader);
   if (isolate)
     return;
   // The latest first, since an earlier one may reach the root through it.
@@ -288,7 +304,9 @@ std::vector<Launch> demi::groupIntoLaunches(func::FuncOp function,
                                             bool isolate) {
   Grouping grouping(roots, gpu, isolate);
   for (Operation &op : function.front()) {
-    if (op.hasTrait<LibraryCall>())
+    if (auto read = dyn_cast<ReadOp>(op))
+      grouping.addRead(read);
+    else if (op.hasTrait<LibraryCall>())
       grouping.addCall(&op);
     else if (op.getNumResults() == 1 && roots.contains(op.getResult(0)))
       grouping.addRoot(op.getResult(0));

@@ -2,9 +2,12 @@
 
 #include "dialects/demi/Tensor.h"
 #include "dialects/demi/VariableTable.h"
+#include "passes/Distribute/Annotations.h"
 #include "passes/Entry.h"
 #include "passes/Memory/ArenaAllocator.h"
 #include "passes/Passes.h"
+
+#include <map>
 
 namespace demi {
 #define GEN_PASS_DEF_PLANMEMORY
@@ -58,27 +61,34 @@ static bool readsInStep(Operation *launch, Value input) {
 namespace {
 class ScratchPlan {
 public:
-  explicit ScratchPlan(func::FuncOp function);
+  ScratchPlan(func::FuncOp function, const VariableTable &variables);
   /// Annotates the function, and returns the bytes that it needs.
   int64_t assign(const Layout &layout);
 
 private:
+  /// A rank's part of a bucket counts as the bucket.
+  Attribute getMemory(FlatSymbolRefAttr symbol) const {
+    VariableOp variable = variables.lookup(symbol);
+    return variable->hasAttr(attr::perRank) ? getBucket(variable) : symbol;
+  }
   bool canOverwrite(WriteOp write);
 
   func::FuncOp function;
+  const VariableTable &variables;
   /// Writes happen as the call returns, so they count as the terminator.
   DenseMap<Value, Operation *> lastUser;
-  DenseMap<Attribute, SmallVector<Value, 1>> reads;
+  DenseMap<Attribute, SmallVector<ReadOp, 1>> reads;
   DenseSet<Value> returned;
   DenseMap<Value, Attribute> homes;
 };
 } // namespace
 
-ScratchPlan::ScratchPlan(func::FuncOp function) : function(function) {
+ScratchPlan::ScratchPlan(func::FuncOp function, const VariableTable &variables)
+    : function(function), variables(variables) {
   func::ReturnOp end = getReturn(function);
   for (Operation &op : function.front()) {
     if (auto read = dyn_cast<ReadOp>(op))
-      reads[read.getVariableAttr()].push_back(read);
+      reads[getMemory(read.getVariableAttr())].push_back(read);
     if (!isLaunch(&op))
       continue;
     for (Value operand : op.getOperands())
@@ -103,10 +113,12 @@ bool ScratchPlan::canOverwrite(WriteOp write) {
   Operation *producer = value.getDefiningOp();
   if (!producer || !isLaunch(producer) || returned.contains(value))
     return false;
-  return llvm::all_of(reads[write.getVariableAttr()], [&](Value old) {
+  FlatSymbolRefAttr symbol = write.getVariableAttr();
+  return llvm::all_of(reads[getMemory(symbol)], [&](ReadOp old) {
     Operation *last = lastUser.lookup(old);
     return !last || last->isBeforeInBlock(producer) ||
-           (last == producer && readsInStep(producer, old));
+           (last == producer && old.getVariableAttr() == symbol &&
+            readsInStep(producer, old));
   });
 }
 
@@ -145,6 +157,43 @@ int64_t ScratchPlan::assign(const Layout &layout) {
   return arena.size();
 }
 
+/// Gives each variable its offset, and returns the bytes that they need.
+static int64_t planState(ModuleOp module, const VariableTable &variables,
+                         const Layout &layout) {
+  Builder b(module);
+  auto place = [&](VariableOp variable, int64_t offset) {
+    variable->setAttr(attr::offset, b.getI64IntegerAttr(offset));
+  };
+  // Accumulators come late, so that a runtime can leave them out. Shards come
+  // last, and those for different numbers of ranks share their place.
+  auto ordered = llvm::to_vector(module.getOps<VariableOp>());
+  llvm::stable_sort(ordered, [](VariableOp lhs, VariableOp rhs) {
+    return std::pair(getRanks(lhs), lhs.getRole() == Role::Accumulator) <
+           std::pair(getRanks(rhs), rhs.getRole() == Role::Accumulator);
+  });
+  std::map<int64_t, ArenaAllocator> arenas;
+  ArenaAllocator &common = arenas.emplace(0, layout.alignment).first->second;
+  int64_t bytes = 0;
+  for (VariableOp variable : ordered) {
+    if (variable->hasAttr(attr::holder)) {
+      place(variable, 0);
+    } else if (!getBucket(variable)) {
+      ArenaAllocator &arena =
+          arenas.try_emplace(getRanks(variable), common).first->second;
+      place(variable, arena.allocate(bytesOf(variable.getType())));
+      bytes = std::max(bytes, arena.size());
+    }
+  }
+  for (VariableOp member : ordered) {
+    if (!getBucket(member))
+      continue;
+    VariableOp bucket = variables.lookup(getBucket(member));
+    place(member, bucket->getAttrOfType<IntegerAttr>(attr::offset).getInt() +
+                      bytesOf(member.getType().clone({getStart(member)})));
+  }
+  return bytes;
+}
+
 namespace {
 struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
   using Base::Base;
@@ -161,21 +210,13 @@ struct PlanMemory : demi::impl::PlanMemoryBase<PlanMemory> {
                                   .value());
         op.erase();
       }
-      scratchBytes =
-          std::max(scratchBytes, ScratchPlan(function).assign(layout));
+      scratchBytes = std::max(scratchBytes,
+                              ScratchPlan(function, variables).assign(layout));
     }
 
     Builder b(module);
-    ArenaAllocator state(layout.alignment);
-    // Accumulators come last, so that a runtime can leave them out.
-    auto ordered = llvm::to_vector(module.getOps<VariableOp>());
-    std::stable_partition(ordered.begin(), ordered.end(), [](VariableOp op) {
-      return op.getRole() != Role::Accumulator;
-    });
-    for (VariableOp variable : ordered)
-      variable->setAttr(attr::offset, b.getI64IntegerAttr(state.allocate(
-                                          bytesOf(variable.getType()))));
-    module->setAttr(attr::stateBytes, b.getI64IntegerAttr(state.size()));
+    module->setAttr(attr::stateBytes,
+                    b.getI64IntegerAttr(planState(module, variables, layout)));
     module->setAttr(attr::scratchBytes, b.getI64IntegerAttr(scratchBytes));
   }
 };

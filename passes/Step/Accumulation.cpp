@@ -8,6 +8,9 @@ using namespace mlir;
 using namespace demi;
 using namespace demi::ir;
 
+/// A symbol, on an accumulator: the statistic whose next value it holds.
+static constexpr llvm::StringLiteral pendingAttr = "demi.pending";
+
 Findings Findings::takeFrom(func::FuncOp step, TensorBuilder &b,
                             const VariableTable &variables) {
   Findings found;
@@ -54,8 +57,15 @@ void Accumulators::gatherFrom(func::FuncOp step) {
     return variables.getCompanion(variable, Role::Accumulator, suffix,
                                   variable.getType().getElementType());
   };
-  for (auto [statistic, value] : found.statistics)
-    b.write(statistics[statistic] = companionOf(statistic, "pending"), value);
+  for (auto [statistic, value] : found.statistics) {
+    VariableOp pending = statistics[statistic] =
+        companionOf(statistic, "pending");
+    if (statistic.getRole() == Role::Accumulator)
+      pending->setAttr(carriedAttr, b.getUnitAttr());
+    else
+      pending->setAttr(pendingAttr, FlatSymbolRefAttr::get(statistic));
+    b.write(pending, value);
+  }
   auto add = [&](VariableOp total, Term term) {
     b.write(total, b.read(total) + term);
   };
@@ -76,11 +86,18 @@ void Accumulators::gatherFrom(func::FuncOp step) {
 
   for (auto [weight, gradient] : found.gradients) {
     b.setInsertionPoint(findNextCall(gradient, found.count));
-    add(gradients[weight] = companionOf(weight, "gradient"),
-        b.wrap(gradient) * found.count);
+    VariableOp sum = gradients[weight] = companionOf(weight, "gradient");
+    sum->setAttr(attr::gradient, FlatSymbolRefAttr::get(weight));
+    add(sum, b.wrap(gradient) * found.count);
   }
   appendResult(step, found.loss, "loss");
   appendResult(step, found.count, "count");
+}
+
+void Accumulators::adoptStatistics(ModuleOp module) {
+  for (auto variable : module.getOps<VariableOp>())
+    if (auto symbol = variable->getAttrOfType<FlatSymbolRefAttr>(pendingAttr))
+      statistics[variables.lookup(symbol)] = variable;
 }
 
 Findings Accumulators::read(TensorBuilder &b) const {
@@ -91,8 +108,15 @@ Findings Accumulators::read(TensorBuilder &b) const {
   found.areSums = true;
   for (auto [weight, sum] : gradients)
     found.gradients[weight] = b.read(sum);
-  for (auto [statistic, pending] : statistics)
-    found.statistics[statistic] = b.read(pending);
+  // A rank may have had no rows in this step.
+  Tensor hasRun = b.read(batches) > 0.0;
+  for (auto [statistic, pending] : statistics) {
+    Tensor latest = b.read(pending);
+    found.statistics[statistic] =
+        statistic.getRole() == Role::Accumulator
+            ? latest
+            : select(hasRun, latest, b.read(statistic));
+  }
   return found;
 }
 

@@ -11,6 +11,10 @@
 
 namespace demi {
 
+/// Marks an accumulator that carries a value of the last batch to a training
+/// graph's own optimizer.
+inline constexpr llvm::StringLiteral carriedAttr = "demi.carried";
+
 /// What the forward and backward passes of a step have found.
 struct Findings {
   using ByVariable = llvm::MapVector<ir::VariableOp, mlir::Value>;
@@ -24,6 +28,8 @@ struct Findings {
   /// Of the scaled loss: its mean or, if `areSums`, the sum of its terms.
   ByVariable gradients;
   bool areSums = false;
+  /// Other ranks have the rest of the gradients.
+  bool areShards = false;
   /// The new values of what changes without a gradient.
   ByVariable statistics;
 };
@@ -36,6 +42,10 @@ public:
 
   /// Turns a `train` entry into an `accumulate` entry.
   void gatherFrom(mlir::func::FuncOp step);
+  /// Takes up the statistics of entries that an earlier pass has turned.
+  void adoptStatistics(mlir::ModuleOp module);
+  /// The scalars that must be summed over ranks, as the gradients are.
+  std::array<ir::VariableOp, 2> getTotals() const { return {count, lossSum}; }
   /// What the entries have gathered.
   Findings read(ir::TensorBuilder &b) const;
   /// Call it after the last use of what `read` gave, to clear in place.

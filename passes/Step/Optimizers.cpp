@@ -58,8 +58,7 @@ void Optimizer::update(VariableOp weight, Tensor gradient) {
 
 Tensor Optimizer::advance(VariableOp weight, StringRef moment,
                           function_ref<Tensor(Tensor)> next) {
-  VariableOp variable =
-      variables.getCompanion(weight, Role::Moment, moment, b.getF32Type());
+  VariableOp variable = setting.recipe.getMoment(weight, moment);
   Tensor value = next(b.read(variable));
   setting.commit(variable, value);
   return value;
@@ -75,7 +74,7 @@ public:
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = penalize(gradient, old);
+    Tensor g = penalize(gradient, weight, old);
     Tensor velocity = advance(weight, "momentum_buffer",
                               [&](Tensor v) { return momentum * v + g; });
     return old - rate * velocity;
@@ -100,7 +99,7 @@ public:
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = decoupled ? gradient : penalize(gradient, old);
+    Tensor g = decoupled ? gradient : penalize(gradient, weight, old);
     Tensor mean = advance(weight, "exp_avg",
                           [&](Tensor m) { return m + (g - m) * (1 - beta1); });
     Tensor square = advance(weight, "exp_avg_sq", [&](Tensor v) {
@@ -108,7 +107,7 @@ private:
       return kept + g * g * (1 - beta2);
     });
     Tensor change = stepSize * (mean / (sqrt(square) * correction + epsilon));
-    return (decoupled && decays(old) ? old * shrink : old) - change;
+    return (decoupled && decays(weight) ? old * shrink : old) - change;
   }
 
   static constexpr double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
@@ -123,7 +122,7 @@ public:
 
 private:
   Tensor step(VariableOp weight, Tensor old, Tensor gradient) override {
-    Tensor g = penalize(gradient, old);
+    Tensor g = penalize(gradient, weight, old);
     Tensor squares =
         advance(weight, "sum", [&](Tensor s) { return s + g * g; });
     return old - rate * (g / (sqrt(squares) + epsilon));

@@ -6,9 +6,30 @@
 #include "dialects/demi/Tensor.h"
 #include "dialects/demi/VariableTable.h"
 
+#include <functional>
 #include <memory>
 
 namespace demi {
+
+/// How a step updates its weights, which may be shards of many.
+struct Recipe {
+  llvm::StringRef optimizer;
+  bool dynamicScale = false;
+  std::function<bool(ir::VariableOp weight)> decays = {};
+  std::function<ir::VariableOp(ir::VariableOp weight, llvm::StringRef name)>
+      getMoment = {};
+};
+
+/// Biases and the gains of norms are the weights of rank 0 and 1.
+inline bool isDecayed(ir::VariableOp weight, bool decaysVectors) {
+  return decaysVectors || weight.getType().getRank() > 1;
+}
+
+inline ir::VariableOp getMoment(ir::VariableTable &variables,
+                                ir::VariableOp weight, llvm::StringRef name) {
+  return variables.getCompanion(weight, ir::Role::Moment, name,
+                                mlir::Float32Type::get(weight.getContext()));
+}
 
 /// An update rule with PyTorch's formula and defaults, within one function.
 class Optimizer {
@@ -17,8 +38,7 @@ public:
     ir::VariableTable &variables;
     /// An update takes effect only where this scalar is true.
     ir::Tensor apply;
-    /// Whether weights of rank 0 and 1 decay.
-    bool decaysVectors = true;
+    const Recipe &recipe;
 
     /// Writes `variable` unless the step is skipped. This is a `select`,
     /// because multiplying by zero would keep a NaN.
@@ -49,12 +69,13 @@ protected:
   /// Commits and returns `next` of a moment of `weight`.
   ir::Tensor advance(ir::VariableOp weight, llvm::StringRef moment,
                      llvm::function_ref<ir::Tensor(ir::Tensor)> next);
-  bool decays(ir::Tensor weight) const {
-    return setting.decaysVectors || weight.rank() > 1;
+  bool decays(ir::VariableOp weight) const {
+    return setting.recipe.decays(weight);
   }
   /// `gradient` with that of the decay's penalty on `weight`.
-  ir::Tensor penalize(ir::Tensor gradient, ir::Tensor weight) const {
-    return decays(weight) ? gradient + decay * weight : gradient;
+  ir::Tensor penalize(ir::Tensor gradient, ir::VariableOp weight,
+                      ir::Tensor old) const {
+    return decays(weight) ? gradient + decay * old : gradient;
   }
 
   Setting setting;

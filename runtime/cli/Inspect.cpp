@@ -7,6 +7,7 @@
 #include "runtime/format/Accumulators.h"
 #include "runtime/format/Controls.h"
 #include "runtime/format/CpuFeatures.h"
+#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 
 #include <array>
@@ -100,6 +101,80 @@ static void printVariables(const Program &program, std::ostream &stream) {
   }
 }
 
+static void printMemory(const format::DescriptionT &description,
+                        std::ostream &stream) {
+  auto print = [&](std::string_view name, uint64_t state) -> std::ostream & {
+    return printField(stream, name)
+           << formatBytes(state + description.scratch_bytes) << ": "
+           << formatBytes(state) << " of state, "
+           << formatBytes(description.scratch_bytes) << " of scratch";
+  };
+  std::vector<int> counts = shardedFor(description);
+  for (int ranks : counts)
+    print(ranks == counts.front() ? "memory" : "",
+          stateBytesOfRank(description, ranks))
+        << (ranks == 1 ? ", on 1 rank"
+                       : ", on each of " + formatCount(ranks, "rank"))
+        << "\n";
+  if (!counts.empty())
+    return;
+  uint64_t state = stateBytesInUse(description);
+  print("memory", state);
+  if (state < description.state_bytes)
+    stream << "; --accumulate adds "
+           << formatBytes(description.state_bytes - state);
+  stream << "\n";
+}
+
+/// The collectives of one step, on the most ranks that the program is for.
+static std::vector<const format::LaunchT *>
+listCollectives(const format::DescriptionT &description, int mostRanks) {
+  std::vector<const format::LaunchT *> all;
+  for (auto [kind, ranks] : {std::pair(format::EntryKind::Accumulate, 0),
+                             {format::EntryKind::Update, mostRanks}}) {
+    auto entry = std::ranges::find_if(description.entries, [&](const auto &e) {
+      return e->kind == kind && e->ranks == ranks;
+    });
+    if (entry != description.entries.end())
+      std::ranges::copy(findCollectives(**entry), std::back_inserter(all));
+  }
+  return all;
+}
+
+static void printRanks(const format::DescriptionT &description,
+                       std::ostream &stream) {
+  std::vector<int> counts = shardedFor(description);
+  std::vector collectives =
+      listCollectives(description, counts.empty() ? 0 : counts.back());
+  if (collectives.empty())
+    return;
+  printField(stream, "ranks")
+      << (counts.empty() ? "any number" : "sharded for ");
+  std::string_view separator;
+  for (int ranks : counts)
+    stream << std::exchange(separator, ", ") << ranks;
+  stream << "\n";
+
+  std::string_view name = "each step";
+  for (auto [kind, verb] :
+       {std::pair(format::CollectiveKind::AllReduce, "all-reduce"),
+        {format::CollectiveKind::ReduceScatter, "reduce-scatter"},
+        {format::CollectiveKind::AllGather, "all-gather"}}) {
+    int64_t count = 0, bytes = 0;
+    for (const format::LaunchT *launch : collectives) {
+      if (launch->operation.AsCollective()->kind != kind)
+        continue;
+      ++count;
+      bytes += std::max(byteCount(*launch->inputs[0]),
+                        byteCount(*launch->outputs[0]));
+    }
+    if (count > 0)
+      printField(stream, std::exchange(name, ""))
+          << verb << " of " << formatBytes(bytes) << " in "
+          << formatCount(count, "bucket") << "\n";
+  }
+}
+
 static void printPorts(std::string_view name,
                        const std::vector<std::unique_ptr<format::PortT>> &ports,
                        std::ostream &stream) {
@@ -117,7 +192,10 @@ static void printPorts(std::string_view name,
 }
 
 static void printEntry(const format::EntryT &entry, std::ostream &stream) {
-  stream << "\n" << format::EnumNameEntryKind(entry.kind) << " entry\n";
+  stream << "\n"
+         << format::EnumNameEntryKind(entry.kind) << " entry"
+         << (entry.ranks ? " for " + formatCount(entry.ranks, "rank") : "")
+         << "\n";
   printPorts("inputs", entry.inputs, stream);
   printPorts("outputs", entry.outputs, stream);
   std::map<std::string, int64_t> launches;
@@ -150,15 +228,8 @@ void inspect(const std::filesystem::path &path, const Program &program,
     printField(stream, "optimizer") << escaped(description.optimizer) << "\n";
   printRecipe(description, stream);
   printVariables(program, stream);
-  uint64_t state = stateBytesInUse(description);
-  printField(stream, "memory")
-      << formatBytes(state + description.scratch_bytes) << ": "
-      << formatBytes(state) << " of state, "
-      << formatBytes(description.scratch_bytes) << " of scratch";
-  if (state < description.state_bytes)
-    stream << "; --accumulate adds "
-           << formatBytes(description.state_bytes - state);
-  stream << "\n";
+  printMemory(description, stream);
+  printRanks(description, stream);
   printField(stream, "code") << formatBytes(description.code_bytes) << "\n";
   for (const auto &entry : description.entries)
     if (entry->kind != format::EntryKind::Prepare)

@@ -4,7 +4,7 @@
 
 #include "runtime/format/Architecture.h"
 #include "runtime/format/Buffer.h"
-#include "runtime/format/Error.h"
+#include "runtime/format/RankValidation.h"
 #include "runtime/format/Text.h"
 
 #include <algorithm>
@@ -19,7 +19,6 @@ namespace {
 constexpr uint64_t maxArenaBytes = uint64_t{1} << 46;
 constexpr int64_t maxWindowValue = int64_t{1} << 30;
 constexpr size_t maxRank = 64;
-constexpr uint64_t cpuAlignment = 64, cudaAlignment = 256;
 constexpr int maxBlockThreads = 1024;
 
 using Shape = std::vector<int64_t>;
@@ -58,6 +57,7 @@ private:
   void requireOfTarget(bool condition) const {
     require(condition, "has a form that its target lacks");
   }
+  const BufferT &checkTensor(const std::unique_ptr<BufferT> &buffer) const;
   const BufferT &checkBuffer(const std::unique_ptr<BufferT> &buffer) const;
   void checkVariable(const VariableT &variable) const;
   void checkEntry(const EntryT &entry, const std::string &entryName);
@@ -72,6 +72,7 @@ private:
   void checkConvolution(const ConvolutionT &op, const LaunchT &launch) const;
   void checkPool(const PoolT &op, const LaunchT &launch) const;
   void checkScatterAdd(const ScatterAddT &op, const LaunchT &launch) const;
+  void checkCollective(const CollectiveT &op, const LaunchT &launch) const;
 
   const DescriptionT &description;
   std::span<const std::byte> data;
@@ -85,12 +86,11 @@ private:
 
 void Validator::require(bool condition, std::string_view problem) const {
   if (!condition)
-    throw Error(escaped(name) + ": the program is damaged: " + subject + " " +
-                std::string(problem) + "\nnote: compile the model again");
+    refuseDamaged(name, subject, problem);
 }
 
 const BufferT &
-Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
+Validator::checkTensor(const std::unique_ptr<BufferT> &buffer) const {
   require(buffer != nullptr, "lacks a buffer");
   require(isKnown(buffer->arena), "has a buffer in an unknown arena");
   require(isKnown(buffer->type), "has a buffer of an unknown type");
@@ -103,7 +103,13 @@ Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
     require(factor <= maxArenaBytes / bytes, "has a buffer that is too large");
     bytes *= factor;
   }
-  require(buffer->offset % (isCuda ? cudaAlignment : cpuAlignment) == 0,
+  return *buffer;
+}
+
+const BufferT &
+Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
+  checkTensor(buffer);
+  require(buffer->offset % bufferAlignment(description) == 0,
           "has a misaligned buffer");
   require(fits(buffer->offset, byteCount(*buffer),
                buffer->arena == Arena::State ? description.state_bytes
@@ -114,7 +120,9 @@ Validator::checkBuffer(const std::unique_ptr<BufferT> &buffer) const {
 
 void Validator::checkVariable(const VariableT &variable) const {
   require(isKnown(variable.role), "has an unknown role");
-  const BufferT &buffer = checkBuffer(variable.buffer);
+  const BufferT &buffer = variable.holder.empty()
+                              ? checkBuffer(variable.buffer)
+                              : checkTensor(variable.buffer);
   require(buffer.arena == Arena::State, "is not in the state arena");
   require(variable.data_offset == -1 ||
               fits(variable.data_offset, byteCount(buffer), data.size()),
@@ -309,6 +317,21 @@ void Validator::checkAttention(const AttentionT &op,
     expect(inputs.back(), y.type, y.shape);
 }
 
+void Validator::checkCollective(const CollectiveT &op,
+                                const LaunchT &launch) const {
+  require(isKnown(op.kind), "is an unknown kind of collective");
+  checkArity(launch, 1, 1);
+  const BufferT &source = *launch.inputs[0], &result = *launch.outputs[0];
+  require(isFloat(source.type) && source.type == result.type,
+          "has types that do not fit together");
+  if (op.kind != CollectiveKind::AllReduce)
+    return;
+  require(byteCount(source) == byteCount(result),
+          "sums into a buffer of another size");
+  require(source.offset == result.offset || !overlap(source, result),
+          "writes over another of its buffers");
+}
+
 void Validator::checkKernel(const KernelT &op, const LaunchT &launch) const {
   require(!op.symbol.empty() && description.code_bytes > 0, "has no code");
   require(op.tasks >= 0, "has a negative number of tasks");
@@ -336,6 +359,8 @@ void Validator::checkLaunch(const LaunchT &launch) const {
   require(operation.value != nullptr, "has an unknown operation");
   if (const KernelT *op = operation.AsKernel())
     return checkKernel(*op, launch);
+  if (const CollectiveT *op = operation.AsCollective())
+    return checkCollective(*op, launch);
   if (const MatMulT *op = operation.AsMatMul()) {
     checkMatMul(*op, launch);
   } else if (const ConvolutionT *op = operation.AsConvolution()) {
@@ -396,20 +421,23 @@ void Validator::run() {
             "has PTX with no zero byte at its end");
   }
 
-  std::set<std::pair<Role, std::string_view>> seen;
+  std::set<std::tuple<Role, std::string_view, int>> seen;
   for (const auto &variable : description.variables) {
     subject = "variable " + quoted(variable->name);
     checkVariable(*variable);
     require(variable->role == Role::Constant ||
-                seen.emplace(variable->role, variable->name).second,
+                seen.emplace(variable->role, variable->name, variable->ranks)
+                    .second,
             "appears twice");
   }
   for (size_t i = 0; i < description.entries.size(); ++i)
     checkEntry(*description.entries[i], "entry " + std::to_string(i));
 }
 
-void validate(const Program &program, std::string_view name) {
+void validate(const Program &program, std::string_view name, bool isBound) {
   Validator(program, name).run();
+  if (!isBound)
+    validateRanks(program.description, name);
 }
 
 } // namespace demi

@@ -14,8 +14,10 @@ namespace demi {
 /// the types and shapes that its operation takes. After it, sizes and offsets
 /// can be multiplied and added without overflow.
 ///
-/// It cannot vouch for the machine code.
-void validate(const Program &program, std::string_view name);
+/// It cannot vouch for the machine code. `isBound` says that `bindToRank` has
+/// rewritten the description, which was valid before.
+void validate(const Program &program, std::string_view name,
+              bool isBound = false);
 
 } // namespace demi
 

@@ -107,6 +107,9 @@ Arrays evaluateLibraryCall(Operation *operation, const Arrays &in) {
     return attend(op, in);
   if (auto op = dyn_cast<PoolOp>(operation); op && op.getChoices())
     return poolMaximum(op, in[0]);
+  // The interpreter is one rank.
+  if (isa<SumOverRanksOp>(operation))
+    return in;
 
   // The rest add terms into zeros.
   Array out(shapeOf(operation->getResult(0)));

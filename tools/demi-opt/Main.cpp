@@ -2,6 +2,7 @@
 
 #include "compiler/MachineCode.h"
 #include "compiler/onnx/Import.h"
+#include "passes/Distribute/Passes.h"
 #include "passes/Library/Passes.h"
 #include "passes/Lower/Support.h"
 #include "passes/Passes.h"
@@ -76,6 +77,7 @@ int main(int argc, char **argv) {
       "list-onnx-ops", llvm::cl::desc("Print the supported ONNX ops as JSON"));
   demi::registerPasses();
   PassRegistration<PrintPTX>();
+  demi::registerDistributePasses();
   demi::registerLibraryPasses();
   DialectRegistry registry;
   demi::registerDialects(registry);

@@ -28,6 +28,12 @@ demi.variable @mean statistic "mean" : !t
 
 // CHECK-LABEL: @update()
 // CHECK:       demi.read @w.gradient
+// A rank that has run no batch keeps its statistics.
+// CHECK:       %[[BATCHES:.*]] = demi.read @batches
+// CHECK:       demi.compare gt %[[BATCHES]]
+// CHECK-NEXT:  %[[PENDING:.*]] = demi.read @mean.pending
+// CHECK-NEXT:  %[[OLD:.*]] = demi.read @mean :
+// CHECK:       demi.select %{{.*}}, %[[PENDING]], %[[OLD]]
 // CHECK:       demi.write @w,
 // CHECK:       demi.write @mean,
 // CHECK:       demi.write @count

@@ -8,7 +8,7 @@ target_compile_options(DemiTestPrograms PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(DemiTestPrograms DemiTestKernels)
 
 demi_add_unit_test(runtime-test
-  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp OperatorTest.cpp RuntimeTest.cpp)
+  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp OperatorTest.cpp RankFormatTest.cpp RuntimeTest.cpp)
 target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
 target_link_libraries(runtime-test PRIVATE DemiTestPrograms)
 demi_precompile_format(runtime-test <catch2/catch_test_macros.hpp>)
