@@ -2,11 +2,16 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-BIN = Path(os.environ.get("DEMI_BIN", Path(__file__).parents[2] / "build" / "bin")).resolve()
+BUILD = Path(__file__).parents[2] / "build"
+BIN = Path(os.environ.get("DEMI_BIN", BUILD / "bin")).resolve()
+# The folder that holds the Python package.
+PACKAGES = (BIN.parent if (BIN.parent / "python").exists() else BUILD) / "python"
+sys.path.insert(0, str(PACKAGES))
 
 
 class Command:
@@ -73,6 +78,13 @@ def demi(tmp_path):
 @pytest.fixture
 def demi_run(tmp_path):
     return Command("demi-run", tmp_path)
+
+
+@pytest.fixture
+def python(tmp_path, monkeypatch):
+    """Another interpreter like this one, which can import demi."""
+    monkeypatch.setenv("PYTHONPATH", str(PACKAGES), prepend=os.pathsep)
+    return Command(sys.executable, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,11 @@ add_executable(demi
   Cache.cpp
   CacheEntry.cpp
   Compile.cpp
+  CompileCommand.cpp
+  Job.cpp
   ModelRecompiler.cpp
   Optimize.cpp
+  ProgramData.cpp
   Run.cpp
   Shapes.cpp
   Source.cpp

@@ -6,6 +6,7 @@
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Quantities.h"
+#include "runtime/cli/Ranks.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/format/Text.h"
@@ -13,6 +14,7 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <set>
 #include <sstream>
 
 namespace demi {
@@ -45,7 +47,7 @@ Model readModelToCompile(const std::filesystem::path &path,
 
 void writeReport(const Request &request, const Report &report) {
   const std::filesystem::path &path = request.step.report;
-  if (path.empty())
+  if (path.empty() || !writesFiles(request))
     return;
   std::string extension = lowerExtension(path);
   bool isHtml = extension == ".html" || extension == ".htm";
@@ -70,13 +72,30 @@ static std::string chooseGpuTarget(const Request &request) {
   if (!runs && given != "cuda")
     return given;
   try {
-    std::string found = findGpuTarget(request.device.value_or(0));
+    std::string found = findGpuTarget(chooseDevice(request));
     return given == "cuda" ? found : given;
   } catch (const Error &error) {
     if (runs)
       throw Error(escaped(request.input.string()) + ": " + error.what());
     return given;
   }
+}
+
+/// `compile` cannot know how many ranks there will be.
+static std::vector<int64_t> chooseShardings(const Request &request) {
+  if (!request.step.shardOptimizer)
+    return {};
+  if (request.ranks)
+    return {request.ranks->size()};
+  if (request.command != Request::Command::Compile)
+    return {};
+  std::set<int64_t> sizes = {1, 2, 3, 4, 8};
+  if (const std::vector<int64_t> &given = request.step.shardedFor;
+      !given.empty()) {
+    sizes = {given.begin(), given.end()};
+    sizes.insert(1);
+  }
+  return {sizes.begin(), sizes.end()};
 }
 
 CompileOptions optionsFrom(const Request &request, const Model &model) {
@@ -87,7 +106,8 @@ CompileOptions optionsFrom(const Request &request, const Model &model) {
   for (auto [given, option] : {std::pair(&flags.target, &options.target),
                                {&flags.precision, &options.precision},
                                {&flags.loss, &options.loss},
-                               {&flags.optimizer, &options.optimizer}})
+                               {&flags.optimizer, &options.optimizer},
+                               {&flags.wirePrecision, &options.wirePrecision}})
     if (!given->empty())
       *option = *given;
   if (options.target.starts_with("cuda"))
@@ -102,7 +122,13 @@ CompileOptions optionsFrom(const Request &request, const Model &model) {
   options.trainable = flags.trainable;
   options.trainDropout = flags.trainDropout;
   options.trainBatchNorm = flags.trainBatchNorm;
-  options.dumpDirectory = flags.dump;
+  options.collectives =
+      request.ranks || request.command == Request::Command::Compile;
+  options.shardedFor = chooseShardings(request);
+  if (flags.bucketMiB)
+    options.bucketBytes = *flags.bucketMiB << 20;
+  if (writesFiles(request))
+    options.dumpDirectory = flags.dump;
   options.policy = flags.policy;
   options.policyText = flags.policyText;
   if (!options.policy.empty() && !options.policyText)

@@ -33,18 +33,23 @@ ModelRecompiler::selectHalf(const std::vector<std::string> &nodes) {
   return selected;
 }
 
-Program ModelRecompiler::compileReference(const format::EntryT &like) {
-  CompileOptions reference = options;
-  reference.target = "cpu";
-  reference.precision = "fp32";
-  reference.isolateOps = true;
+CompileOptions asReference(CompileOptions options) {
+  options.target = "cpu";
+  options.precision = "fp32";
+  options.isolateOps = true;
   // It never updates, and this one has the least state.
-  reference.optimizer = "sgd";
-  reference.widened.clear();
-  reference.dumpDirectory.clear();
-  reference.policy.clear();
-  reference.policyText.reset();
+  options.optimizer = "sgd";
+  options.widened.clear();
+  options.collectives = false;
+  options.shardedFor.clear();
+  options.dumpDirectory.clear();
+  options.policy.clear();
+  options.policyText.reset();
+  return options;
+}
 
+Program ModelRecompiler::compileReference(const format::EntryT &like) {
+  CompileOptions reference = asReference(options);
   Variant variant = {{}, {format::EntryKind::Train}};
   for (size_t i = 0; i < compiler.model.inputs().size(); ++i)
     variant.inputShapes.push_back(like.inputs[i]->buffer->shape);

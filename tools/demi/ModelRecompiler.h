@@ -8,6 +8,9 @@
 
 namespace demi {
 
+/// The options of `Recompiler::compileReference`, but for the variants.
+CompileOptions asReference(CompileOptions options);
+
 /// It prints nothing: the first compilation has given the warnings.
 class ModelRecompiler : public Recompiler {
 public:

@@ -126,7 +126,7 @@ static void summarize(std::ostream &text, const Model &model,
     printField(text, "note") << note << "\n";
 }
 
-void optimizeModel(const Request &request) {
+Report optimizeModel(const Request &request) {
   Model model = readModel(request.input);
   if (!request.data.empty() && model.inputs().empty())
     throw Error(
@@ -163,6 +163,7 @@ void optimizeModel(const Request &request) {
     noteUnusedArrays(*data, inputNames(model));
   publishReport(request, report);
   announceOutput(request);
+  return report;
 }
 
 } // namespace demi

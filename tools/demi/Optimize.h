@@ -3,11 +3,12 @@
 #ifndef DEMI_TOOLS_DEMI_OPTIMIZE_H
 #define DEMI_TOOLS_DEMI_OPTIMIZE_H
 
+#include "compiler/Compiler.h"
 #include "runtime/cli/CommandLine.h"
 
 namespace demi {
 
-void optimizeModel(const Request &request);
+Report optimizeModel(const Request &request);
 
 } // namespace demi
 

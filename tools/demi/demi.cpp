@@ -1,36 +1,13 @@
 //===- demi.cpp - The demi command ----------------------------------------===//
 
-#include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
-#include "runtime/cli/Quantities.h"
-#include "tools/demi/Compile.h"
+#include "tools/demi/CompileCommand.h"
+#include "tools/demi/Job.h"
 #include "tools/demi/Optimize.h"
 #include "tools/demi/Run.h"
-#include "tools/demi/Shapes.h"
 #include "tools/demi/Train.h"
 
 using namespace demi;
-using format::EntryKind;
-
-static void compileModel(const Request &request) {
-  Model model = readModelToCompile(request.input, request);
-  checkOutputs(request, model.files());
-
-  CompileOptions options = optionsFrom(request, model);
-  std::vector<EntryKind> entries = {EntryKind::Train, EntryKind::Accumulate,
-                                    EntryKind::Evaluate, EntryKind::Predict,
-                                    EntryKind::Run};
-  if (options.loss == "none")
-    entries = {EntryKind::Run, EntryKind::Predict};
-  for (const InputShapes &shapes :
-       Dimensions(model, request.step.dimensions).combinations())
-    options.variants.push_back({shapes, entries});
-
-  CompiledModel compiled(ModelCompiler(request, model), options);
-  writeProgram(compiled.program(), request.output);
-  compiled.announce();
-  announceOutput(request, formatCount(options.variants.size(), "variant"));
-}
 
 static void serveModel(const Request &request) {
   if (!request.source.empty())
@@ -55,5 +32,8 @@ static void serve(const Request &request) {
 }
 
 int main(int argc, char **argv) {
+  if (argc > 2 && std::string_view(argv[1]) == "--job")
+    return runTool(Tool::Compiler, argc - 2, argv + 2,
+                   std::bind_front(serveJob, argv[2]));
   return runTool(Tool::Compiler, argc, argv, serve);
 }
