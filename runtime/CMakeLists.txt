@@ -52,6 +52,7 @@ add_subdirectory(data)
 add_subdirectory(train)
 add_subdirectory(cli)
 add_subdirectory(session)
+add_subdirectory(c)
 
 foreach(target DemiCommands DemiData DemiRuntime DemiSession DemiTrain)
   demi_precompile_format(${target})

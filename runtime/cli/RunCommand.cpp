@@ -93,9 +93,7 @@ std::string runOnce(const Request &request, Runtime &runtime, DataFile &data) {
     written.push_back(port->name);
     warnIfNotFinite(runtime, *port);
     Array output = arrayOver(port->name, *port->buffer, runtime.bytes(*port));
-    const ScalarInfo *declared =
-        findScalar(&ScalarInfo::numpyName, port->declared_type);
-    ScalarType type = declared ? declared->type : output.type;
+    ScalarType type = declaredTypeOf(*port);
     if (isNpz && infoOf(type).npyCode.empty())
       type = ScalarType::F32;
     outputs.push_back(convertedTo(type, output));

@@ -81,6 +81,10 @@ void KernelLibrary::add(const Program &program) {
       failToLoad(std::generic_category().message(errno));
     code = code.subspan(written);
   }
+  // Kernels call `sinf` and its kin, and look for them only among the global
+  // symbols, where a host that has opened the runtime need not have them.
+  [[maybe_unused]] static void *libm =
+      dlopen("libm.so.6", RTLD_NOW | RTLD_GLOBAL);
   void *handle = dlopen(findUniquePath(file).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)
     failToLoad(dlerror());

@@ -290,11 +290,16 @@ void checkValues(const Array &array, const format::PortT &port) {
   ScalarType type = scalarTypeOf(port.buffer->type);
   if (port.range)
     checkRange(array, port, type);
+  if (!isFloat(type))
+    if (ScalarType declared = declaredTypeOf(port); !isFloat(declared))
+      type = declared;
+  checkValues(array, type);
+}
+
+ScalarType declaredTypeOf(const format::PortT &port) {
   const ScalarInfo *declared =
       findScalar(&ScalarInfo::numpyName, port.declared_type);
-  if (declared && !isFloat(type) && !isFloat(declared->type))
-    type = declared->type;
-  checkValues(array, type);
+  return declared ? declared->type : scalarTypeOf(port.buffer->type);
 }
 
 void copyRows(const Array &array, std::span<const int64_t> rows,

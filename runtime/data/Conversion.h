@@ -29,6 +29,9 @@ void copyArray(const Array &array, format::ElementType type,
 /// Whether the elements are free of inf and NaN.
 bool allFinite(std::span<const std::byte> elements, format::ElementType type);
 
+/// The type that the model gives the port, which may not be its buffer's.
+ScalarType declaredTypeOf(const format::PortT &port);
+
 /// A view of a program's memory.
 Array arrayOver(std::string name, const format::BufferT &buffer,
                 std::span<const std::byte> memory);

@@ -201,10 +201,7 @@ std::vector<Array> Session::compute(const Batch &batch, EntryKind kind) {
                   " holds inf or NaN\nnote: if it is finite with --precision "
                   "fp32, a value overflowed fp16"});
     }
-    const ScalarInfo *declared =
-        findScalar(&ScalarInfo::numpyName, port->declared_type);
-    outputs.push_back(
-        packedAs(declared ? declared->type : output.type, output));
+    outputs.push_back(packedAs(declaredTypeOf(*port), output));
   }
   impl->endViews();
   return outputs;
