@@ -11,7 +11,6 @@ using namespace demi;
 using namespace demi::format;
 using namespace demi::test;
 using Catch::Matchers::ContainsSubstring;
-using enum CollectiveKind;
 using enum ElementType;
 
 namespace {
@@ -37,7 +36,8 @@ Program shardedProgram() {
   description.variables.back()->start = 6;
   for (int i = 0; i < 2; ++i) {
     b.beginEntry(EntryKind::Accumulate);
-    b.launch(CollectiveT{{}, ReduceScatter}, {sum}, {partOf(sum, 1)});
+    b.launch(CollectiveT{{}, CollectiveKind::ReduceScatter}, {sum},
+             {partOf(sum, 1)});
   }
   for (int ranks : {2, 3}) {
     b.variable("moments", Role::Bucket, {F32, {size / ranks}});
@@ -45,9 +45,10 @@ Program shardedProgram() {
     b.beginEntry(EntryKind::Update);
     b.entry().ranks = ranks;
     b.launch(CopyT(), {partOf(sum, ranks)}, {partOf(weight, ranks)});
-    b.launch(CollectiveT{{}, AllGather}, {partOf(weight, ranks)}, {weight});
+    b.launch(CollectiveT{{}, CollectiveKind::AllGather},
+             {partOf(weight, ranks)}, {weight});
     BufferT norm = b.output("grad_norm", F32, {});
-    b.launch(CollectiveT{{}, AllReduce}, {norm}, {norm});
+    b.launch(CollectiveT{{}, CollectiveKind::AllReduce}, {norm}, {norm});
   }
   return std::move(b.program);
 }
@@ -123,7 +124,8 @@ TEST_CASE("a program that would go wrong on some rank is refused") {
   expect("does not fit its whole");
   launch(UpdateOf2, 1).outputs[0]->type = BF16;
   expect("types that do not fit");
-  launch(UpdateOf2, 1).operation.AsCollective()->kind = ReduceScatter;
+  launch(UpdateOf2, 1).operation.AsCollective()->kind =
+      CollectiveKind::ReduceScatter;
   expect("that its entry cannot have");
   launch(UpdateOf2, 2).inputs[0]->shape = {2};
   expect("of another size");
