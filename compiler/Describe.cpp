@@ -260,7 +260,7 @@ std::unique_ptr<format::EntryT> EntryDescriber::describe() {
     entry->inputs.push_back(
         describePort(input, function.getArgAttrDict(input.getArgNumber())));
 
-  // Fusion has put the writes after the launches.
+  // No write stands before a launch that needs the old value.
   for (Operation &op : function.front()) {
     if (op.hasAttr(attr::buffers))
       addLaunch(&op);

@@ -59,6 +59,9 @@ def PlaceCollectives : Pass<"demi-place-collectives", "::mlir::ModuleOp"> {
     `accumulate` entries sum their buckets, all in the order in which the first
     finishes them, since ranks may run different entries side by side. An entry
     that writes its rank's part of a bucket gathers the other parts.
+
+    From here on a `write` that is a copy takes effect where it stands. Those
+    into buckets move up to where the old value is no longer needed.
   }];
 }
 

@@ -43,6 +43,36 @@ static Attribute findHome(Value value) {
   return homes ? homes[result.getResultNumber()] : nullptr;
 }
 
+static bool isCopy(WriteOp write) {
+  return findHome(write.getValue()) != write.getVariableAttr();
+}
+
+/// A write that could not be planned in place is a copy at the entry's end,
+/// where it would hold its whole bucket back. On a GPU each bias has one.
+static void hoistCopies(func::FuncOp entry, const VariableTable &variables) {
+  DenseMap<Attribute, Operation *> lastReaders;
+  for (Operation &op : entry.front())
+    if (op.hasAttr(attr::buffers))
+      for (Value operand : op.getOperands())
+        lastReaders[findHome(operand)] = &op;
+  for (WriteOp write : llvm::to_vector(entry.getOps<WriteOp>())) {
+    Operation *after = stripReshapes(write.getValue()).getDefiningOp();
+    if (!after || !isCopy(write) ||
+        !getBucket(variables.lookup(write.getVariableAttr())))
+      continue;
+    if (Operation *reader = lastReaders.lookup(write.getVariableAttr());
+        reader && after->isBeforeInBlock(reader))
+      after = reader;
+    // With it go the reshapes that it needs.
+    for (Operation *op = write; after->isBeforeInBlock(op);) {
+      op->moveAfter(after);
+      op = op->getOperand(0).getDefiningOp();
+      if (!isa<ReshapeOp>(op))
+        break;
+    }
+  }
+}
+
 Timeline::Timeline(func::FuncOp entry, const VariableTable &variables) {
   auto touch = [&](Attribute home) {
     if (auto symbol = dyn_cast_if_present<FlatSymbolRefAttr>(home))
@@ -54,9 +84,7 @@ Timeline::Timeline(func::FuncOp entry, const VariableTable &variables) {
     if (op.hasAttr(attr::buffers)) {
       for (Value value : llvm::concat<Value>(op.getOperands(), op.getResults()))
         touch(findHome(value));
-    } else if (auto write = dyn_cast<WriteOp>(op);
-               write && findHome(write.getValue()) != write.getVariableAttr()) {
-      // It will be a copy.
+    } else if (auto write = dyn_cast<WriteOp>(op); write && isCopy(write)) {
       touch(findHome(write.getValue()));
       touch(write.getVariableAttr());
     }
@@ -79,6 +107,7 @@ static void sumBuckets(ModuleOp module, const VariableTable &variables) {
         sums.emplace_back(FlatSymbolRefAttr::get(bucket), *kind);
   for (auto [index, entry] :
        llvm::enumerate(getEntries(module, {"accumulate"}))) {
+    hoistCopies(entry, variables);
     Timeline timeline(entry, variables);
     if (index == 0)
       llvm::stable_sort(sums, [&](const auto &lhs, const auto &rhs) {

@@ -70,6 +70,10 @@ void Accumulators::gatherFrom(func::FuncOp step) {
     b.write(total, b.read(total) + term);
   };
   add(batches, 1.0);
+  // Each sum waits for the count, which may stand after a given backward pass.
+  if (auto constant = found.count.value().getDefiningOp<ConstantOp>())
+    constant->moveBefore(&step.front(), step.front().begin());
+  b.setInsertionPoint(findNextCall(found.loss, found.count));
   add(count, found.count);
   add(lossSum, found.loss * found.count);
 

@@ -58,7 +58,7 @@ demi.variable @w parameter "w" : !m
 demi.variable @bias parameter "bias" : !v
 demi.variable @mean statistic "mean" : !v
 
-func.func @train(%loss: tensor<f32>, %x: !h) -> (tensor<f32>, tensor<f32> {demi.name = "count"},
+func.func @train(%loss: tensor<f32>, %x: !h) -> (tensor<f32>,
     !table {demi.gradient = @table}, !m {demi.gradient = @w}, !v {demi.gradient = @bias})
     attributes {demi.entry = "train"} {
   %bias = demi.read @bias : !v
@@ -69,5 +69,5 @@ func.func @train(%loss: tensor<f32>, %x: !h) -> (tensor<f32>, tensor<f32> {demi.
   %table = demi.read @table : !table
   %dtable = demi.matmul %table, %dw : !table, !m -> !table
   demi.write @mean, %dbias : !v
-  return %loss, %loss, %dtable, %dw, %dbias : tensor<f32>, tensor<f32>, !table, !m, !v
+  return %loss, %dtable, %dw, %dbias : tensor<f32>, !table, !m, !v
 }

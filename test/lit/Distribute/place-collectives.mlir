@@ -36,19 +36,36 @@ func.func @other_entries_keep_that_order(%x: !t) attributes {demi.entry = "accum
   return
 }
 
-// CHECK-LABEL: @a_bucket_waits_for_its_readers_and_for_copies
+// CHECK-LABEL: @a_bucket_waits_for_its_readers
 // CHECK-NEXT:  demi.buffers = [@a]
-// CHECK-NEXT:  demi.matmul
+// CHECK-NEXT:  demi.buffers = [@c]
 // CHECK-NEXT:  demi.collective all_reduce @early
-// CHECK-NEXT:  demi.write @a
-// CHECK-NEXT:  demi.write @c
-// CHECK-NEXT:  demi.collective reduce_scatter @late
-func.func @a_bucket_waits_for_its_readers_and_for_copies(%x: !t) -> !t attributes {demi.entry = "accumulate"} {
+func.func @a_bucket_waits_for_its_readers(%x: !t) attributes {demi.entry = "accumulate"} {
   %a = demi.matmul %x, %x : !t, !t -> !t
   %c = demi.matmul %a, %x : !t, !t -> !t
   demi.write @a, %a : !t
   demi.write @c, %c : !t
-  return %c : !t
+  return
+}
+
+// CHECK-LABEL: @a_copy_waits_only_for_readers_of_the_old_value
+// CHECK-NEXT:  demi.read @a
+// CHECK-NEXT:  demi.matmul
+// CHECK-NEXT:  demi.matmul
+// CHECK-NEXT:  demi.reshape
+// CHECK-NEXT:  demi.write @a
+// CHECK-NEXT:  demi.collective all_reduce @early
+// CHECK-NEXT:  demi.buffers = [@c]
+func.func @a_copy_waits_only_for_readers_of_the_old_value(%x: !t, %y: tensor<8x2xf32>, %z: tensor<2x2xf32>)
+    attributes {demi.entry = "accumulate"} {
+  %old = demi.read @a : !t
+  %new = demi.matmul %y, %z : tensor<8x2xf32>, tensor<2x2xf32> -> tensor<8x2xf32>
+  %0 = demi.matmul %old, %x : !t, !t -> !t
+  %c = demi.matmul %0, %x : !t, !t -> !t
+  %a = demi.reshape %new : tensor<8x2xf32> -> !t
+  demi.write @a, %a : !t
+  demi.write @c, %c : !t
+  return
 }
 
 // CHECK-LABEL: @a_whole_step_has_none
