@@ -5,6 +5,7 @@
 #include "runtime/core/Launches.h"
 #include "runtime/core/Profile.h"
 #include "runtime/core/Work.h"
+#include "runtime/cpu/Exchanges.h"
 #include "runtime/cpu/KernelLibrary.h"
 #include "runtime/cpu/Operator.h"
 #include "runtime/cpu/Pages.h"
@@ -15,7 +16,8 @@
 #include "runtime/format/Text.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <iostream>
+#include <map>
 #include <optional>
 #include <set>
 #include <unordered_map>
@@ -27,28 +29,30 @@ namespace {
 
 /// An operator and the addresses of its buffers.
 struct BoundLaunch {
-  Operator *op;
+  /// Null for a collective.
+  Operator *op = nullptr;
   std::vector<void *> buffers;
 };
 
 class CpuExecutable final : public Executable {
 public:
   CpuExecutable(const EntryT &entry, std::vector<BoundLaunch> boundLaunches,
-                const Pages &workspace, int threads)
-      : launches(std::move(boundLaunches)), workspace(workspace),
-        threads(threads) {
+                Exchanges exchanges, const Pages &workspace, int threads)
+      : launches(std::move(boundLaunches)), exchanges(std::move(exchanges)),
+        workspace(workspace), threads(threads) {
     if (!Profile::isRequested())
       return;
     std::vector<std::string> implementations;
     implementations.reserve(launches.size());
     for (const BoundLaunch &launch : launches)
-      implementations.push_back(launch.op->implementation());
+      implementations.push_back(launch.op ? launch.op->implementation()
+                                          : "mpi");
     profile.emplace(entry, implementations);
   }
 
   ~CpuExecutable() override {
     if (profile)
-      std::fputs(profile->table().c_str(), stderr);
+      std::cerr << profile->table();
   }
 
   void run() override {
@@ -56,21 +60,33 @@ public:
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
     for (size_t i = 0; i < launches.size(); ++i) {
-      Clock::time_point start = profile ? Clock::now() : Clock::time_point();
-      launches[i].op->run(launches[i].buffers.data(), workspace.data());
-      if (profile)
-        profile->record(i, Clock::now() - start);
+      Clock::time_point began = profile ? Clock::now() : Clock::time_point();
+      start(i);
+      if (!profile)
+        continue;
+      // Otherwise a collective's time would count for whatever runs beside it.
+      exchanges.finish();
+      profile->record(i, Clock::now() - began);
     }
+    exchanges.finish();
   }
 
   void runLaunch(size_t index) {
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
-    launches[index].op->run(launches[index].buffers.data(), workspace.data());
+    start(index);
+    exchanges.finish();
   }
 
 private:
+  void start(size_t index) {
+    exchanges.reach(index);
+    if (const BoundLaunch &launch = launches[index]; launch.op)
+      launch.op->run(launch.buffers.data(), workspace.data());
+  }
+
   std::vector<BoundLaunch> launches;
+  Exchanges exchanges;
   /// The back end's, which moves when a later entry needs more of it.
   const Pages &workspace;
   int threads;
@@ -79,17 +95,27 @@ private:
 
 class CpuBackend final : public Backend {
 public:
-  CpuBackend(const Program &program, int threads)
-      : teamSize(threads), kernels(program),
-        state(program.description.state_bytes),
-        scratch(program.description.scratch_bytes) {}
+  CpuBackend(const Program &program, const RuntimeOptions &options)
+      : requestedThreads(options.threads), ranks(options.ranks),
+        teamSize(chooseTeamFor(program.description)), kernels(program),
+        scratch(program.description.scratch_bytes) {
+    state.emplace(0, program.description.state_bytes);
+  }
 
   int threads() const override { return teamSize; }
 
   std::byte *address(const BufferT &buffer) override {
-    return (buffer.arena == Arena::State ? state : scratch).data() +
-           buffer.offset;
+    if (buffer.arena == Arena::Scratch)
+      return scratch.data() + buffer.offset;
+    const auto &[begin, pages] = *std::prev(state.upper_bound(buffer.offset));
+    return pages.data() + (buffer.offset - begin);
   }
+
+  bool keepsExecutables(const DescriptionT &added) const override {
+    return added.scratch_bytes <= scratch.size() &&
+           chooseTeamFor(added) <= teamSize;
+  }
+  void extend(const Program &added, uint64_t stateBegin) override;
 
   std::unique_ptr<Executable> instantiate(const EntryT &entry) override;
 
@@ -106,10 +132,15 @@ public:
 
 private:
   std::unique_ptr<Operator> createOperator(const LaunchT &launch) const;
+  int chooseTeamFor(const DescriptionT &description) const;
 
+  int requestedThreads;
+  std::shared_ptr<Communicator> ranks;
   int teamSize;
   KernelLibrary kernels;
-  Pages state, scratch;
+  /// What each compilation brought, by its first offset.
+  std::map<uint64_t, Pages> state;
+  Pages scratch;
   /// Launches run one at a time, so they all share it.
   Pages workspace{0};
   /// By `operatorKey`.
@@ -146,12 +177,14 @@ std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
   std::vector<BoundLaunch> launches;
   size_t workspaceBytes = 0;
   for (const auto &launch : entry.launches) {
+    BoundLaunch &bound = launches.emplace_back();
+    if (launch->operation.AsCollective())
+      continue;
     std::unique_ptr<Operator> &op = operators[operatorKey(*launch)];
     if (!op)
       blaming(*launch, [&] { op = createOperator(*launch); });
     workspaceBytes = std::max(workspaceBytes, op->workspaceBytes());
 
-    BoundLaunch &bound = launches.emplace_back();
     bound.op = op.get();
     for (const auto *buffers : {&launch->inputs, &launch->outputs})
       for (const auto &buffer : *buffers)
@@ -159,8 +192,11 @@ std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
   }
   if (workspaceBytes > workspace.size())
     workspace = Pages(workspaceBytes);
-  return std::make_unique<CpuExecutable>(entry, std::move(launches), workspace,
-                                         teamSize);
+  Exchanges exchanges(entry, ranks.get(), [this](const BufferT &buffer) {
+    return address(buffer);
+  });
+  return std::make_unique<CpuExecutable>(
+      entry, std::move(launches), std::move(exchanges), workspace, teamSize);
 }
 
 static void checkFeatures(const DescriptionT &description) {
@@ -194,13 +230,43 @@ static bool isTooSmallToShare(const DescriptionT &description) {
   });
 }
 
-std::unique_ptr<Backend> createBackend(const Program &program, int threads) {
-  const DescriptionT &description = program.description;
+int CpuBackend::chooseTeamFor(const DescriptionT &description) const {
+  if (requestedThreads == 0 && isTooSmallToShare(description))
+    return 1;
+  Communicator::Place place = ranks ? ranks->place() : Communicator::Place();
+  return chooseTeamSize(requestedThreads, place.coreSharers, place.localSize);
+}
+
+static void checkMachine(const DescriptionT &description) {
   checkFeatures(description);
   checkFitsInMemory(stateBytesInUse(description) + description.scratch_bytes);
-  if (threads == 0 && isTooSmallToShare(description))
-    threads = 1;
-  return std::make_unique<CpuBackend>(program, chooseTeamSize(threads));
+}
+
+void CpuBackend::extend(const Program &added, uint64_t stateBegin) {
+  const DescriptionT &description = added.description;
+  checkMachine(description);
+  std::optional<Pages> newState, newScratch;
+  if (description.state_bytes > stateBegin)
+    newState.emplace(description.state_bytes - stateBegin);
+  if (description.scratch_bytes > scratch.size())
+    newScratch.emplace(description.scratch_bytes);
+  int threads = chooseTeamFor(description);
+  kernels.add(added);
+
+  if (newState)
+    state.insert_or_assign(stateBegin, std::move(*newState));
+  if (newScratch)
+    scratch = std::move(*newScratch);
+  if (threads > teamSize) {
+    teamSize = threads;
+    operators.clear();
+  }
+}
+
+std::unique_ptr<Backend> createBackend(const Program &program,
+                                       const RuntimeOptions &options) {
+  checkMachine(program.description);
+  return std::make_unique<CpuBackend>(program, options);
 }
 
 } // namespace demi::cpu

@@ -7,9 +7,10 @@
 
 namespace demi::cpu {
 
-/// Refuses a program that needs features which this processor lacks. `threads`
-/// is as in `RuntimeOptions`. The back end keeps no reference to `program`.
-std::unique_ptr<Backend> createBackend(const Program &program, int threads);
+/// Refuses a program that needs features which this processor lacks. The back
+/// end keeps no reference to `program`.
+std::unique_ptr<Backend> createBackend(const Program &program,
+                                       const RuntimeOptions &options);
 
 } // namespace demi::cpu
 

@@ -12,9 +12,10 @@ function(demi_is_open_mpi result folder)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
+find_program(DEMI_MPIRUN mpirun HINTS ENV MPI_HOME PATH_SUFFIXES bin)
+cmake_path(SET prefix NORMALIZE "${DEMI_MPIRUN}/../..")
 find_path(DEMI_MPI_INCLUDE_DIR mpi.h VALIDATOR demi_is_open_mpi
-  HINTS ENV MPI_HOME
-  PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi /usr/local/mpi ENV CONDA_PREFIX
+  PATHS ${prefix} /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openmpi
   PATH_SUFFIXES include openmpi-${CMAKE_SYSTEM_PROCESSOR})
 
 if(DEMI_MPI_INCLUDE_DIR)
