@@ -3,6 +3,7 @@
 #include "runtime/Runtime.h"
 
 #include "runtime/core/Backend.h"
+#include "runtime/core/Gpus.h"
 #include "runtime/core/Extension.h"
 #include "runtime/core/HalfCopies.h"
 #include "runtime/core/Shards.h"
@@ -82,7 +83,10 @@ struct Runtime::Impl {
   void bind(Program &program) const {
     validate(program, options.name);
     Peers peers(options.ranks);
-    named([&] { bindToRank(program.description, peers.rank(), peers.size()); });
+    named([&] {
+      bindToRank(program.description, peers.rank(), peers.size(),
+                 /*keepsCollectives=*/isNcclForced());
+    });
     validate(program, options.name, /*isBound=*/true);
   }
 

@@ -55,6 +55,7 @@ target_sources(DemiRuntime PRIVATE
   Arenas.cpp
   Blas.cpp
   Capture.cpp
+  Collectives.cpp
   CudaBackend.cpp
   Device.cpp
   Driver.cpp
@@ -67,6 +68,19 @@ target_sources(DemiRuntime PRIVATE
   Tuner.cpp)
 target_compile_definitions(DemiRuntime PRIVATE DEMI_HAS_CUDA_BACKEND)
 target_link_libraries(DemiRuntime PRIVATE DemiCudaHeaders ${CMAKE_DL_LIBS})
+
+demi_find_cuda_header(DEMI_NCCL_INCLUDE_DIR nccl.h)
+if(DEMI_NCCL_INCLUDE_DIR)
+  target_sources(DemiRuntime PRIVATE Nccl.cpp)
+  find_package(Threads REQUIRED)
+  target_link_libraries(DemiRuntime PRIVATE Threads::Threads)
+  set_property(SOURCE Nccl.cpp TARGET_DIRECTORY DemiRuntime
+    PROPERTY COMPILE_OPTIONS -isystem${DEMI_NCCL_INCLUDE_DIR})
+  set_property(SOURCE Collectives.cpp TARGET_DIRECTORY DemiRuntime
+    PROPERTY COMPILE_DEFINITIONS DEMI_HAS_NCCL)
+else()
+  message(STATUS "No nccl.h (DEMI_NCCL_INCLUDE_DIR): this runtime will refuse several GPUs")
+endif()
 
 # cuDNN's front end takes long to compile, and the sanitized tests do not reach it.
 if(NOT DEMI_SANITIZE)

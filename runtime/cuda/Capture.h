@@ -23,13 +23,19 @@ public:
   /// `nodes` may have repeats.
   void setFrontier(std::vector<CUgraphNode> nodes);
 
-  /// The graph, ready to be launched.
+  Graph end();
+  /// As `end`, but ready to be launched.
   GraphExec finish();
 
 private:
   CUstream stream;
   bool isFinished = false;
 };
+
+GraphExec instantiate(const Graph &graph, CUstream stream);
+
+/// If the stream is capturing, adds a copy of `child` as its next work.
+bool addToCapture(CUstream stream, const Graph &child);
 
 } // namespace demi::cuda
 

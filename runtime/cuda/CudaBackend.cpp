@@ -3,6 +3,7 @@
 #include "runtime/cuda/CudaBackend.h"
 
 #include "runtime/core/Launches.h"
+#include "runtime/cuda/Collectives.h"
 #include "runtime/cuda/KernelModule.h"
 #include "runtime/cuda/Pipeline.h"
 #include "runtime/cuda/Tuner.h"
@@ -28,10 +29,15 @@ constexpr size_t spareWorkspaceBytes = 96 * mebibyte;
 /// Everything that lives in the context, which must be current to create, use
 /// or destroy it.
 struct Residents {
-  Residents(const Program &program, const Device &device, bool autotune);
-  ~Residents() { driver().streamSynchronize.unchecked(stream.get()); }
+  Residents(const Program &program, const Device &device,
+            const RuntimeOptions &options);
+  ~Residents() {
+    collectives.windDown();
+    driver().streamSynchronize.unchecked(stream.get());
+  }
 
   std::unique_ptr<Operator> createOperator(const LaunchT &launch, Tuner &tuner);
+  Operator &operatorFor(const LaunchT &launch, Tuner &tuner);
   void assignWorkspaces(std::vector<BoundLaunch> &launches);
   std::vector<BoundLaunch> bind(const EntryT &entry);
 
@@ -44,6 +50,7 @@ struct Residents {
   KernelModule kernels;
   Arenas arenas;
   Pipeline pipeline;
+  Collectives collectives;
   /// Entries share the last one. Graphs hold addresses, so when an entry needs
   /// a larger one, the others stay.
   std::vector<std::pair<DeviceMemory, size_t>> workspaces;
@@ -66,6 +73,7 @@ public:
 
   std::byte *address(const BufferT &buffer) override {
     ContextScope scope(context);
+    residents->collectives.awaitAll();
     return residents->arenas.view(buffer);
   }
   void releaseViews() override {
@@ -74,16 +82,23 @@ public:
   }
 
   std::unique_ptr<Executable> instantiate(const EntryT &entry) override;
+  bool keepsExecutables(const DescriptionT &added) const override {
+    return residents->arenas.holdsScratchOf(added);
+  }
+  void extend(const Program &added, uint64_t stateBegin) override;
   void run(Replay &replay) {
     ContextScope scope(context);
     residents->arenas.handToDevice();
     replay.enqueue();
+    residents->collectives.mark(Collectives::directSlot);
+    residents->collectives.awaitAll();
     residents->arenas.handToHost();
   }
 
   int queueDepth() const override { return Pipeline::depth; }
   std::byte *stagedInput(int slot, const EntryT &entry, size_t input) override {
     ContextScope scope(context);
+    residents->collectives.await(slot);
     return residents->pipeline.stagedInput(slot, entry, input);
   }
   void submit(int slot, const EntryT &entry, Executable &executable) override;
@@ -91,6 +106,7 @@ public:
              const Runtime::Observer &observe) override;
   void wait(int slot) override {
     ContextScope scope(context);
+    residents->collectives.await(slot);
     residents->pipeline.wait(slot);
   }
   float scalar(int slot, const BufferT &buffer) override {
@@ -143,14 +159,16 @@ static std::shared_ptr<Dnn> loadDnnIfNeeded(const Program &program,
 }
 
 Residents::Residents(const Program &program, const Device &device,
-                     bool autotune)
+                     const RuntimeOptions &options)
     : deterministic(program.description.deterministic),
-      candidates(autotune && !deterministic ? tunedCandidates : 1),
+      candidates(options.autotune && !deterministic ? tunedCandidates : 1),
       stream(createStream()),
       blas(uses(program, Operation::MatMul) ? loadBlas(device) : nullptr),
       dnn(loadDnnIfNeeded(program, device)), kernels(program),
       arenas(program.description, stream.get()),
-      pipeline(program.description, arenas, stream.get()) {}
+      pipeline(program.description, arenas, stream.get()),
+      collectives(program.description, device, options.ranks, arenas,
+                  stream.get()) {}
 
 std::unique_ptr<Operator> Residents::createOperator(const LaunchT &launch,
                                                     Tuner &tuner) {
@@ -183,6 +201,15 @@ std::unique_ptr<Operator> Residents::createOperator(const LaunchT &launch,
 #endif
   tuner.tune(*op, launch);
   return op;
+}
+
+Operator &Residents::operatorFor(const LaunchT &launch, Tuner &tuner) {
+  if (launch.operation.AsCollective())
+    return collectives.operatorFor(launch);
+  std::unique_ptr<Operator> &op = operators[operatorKey(launch)];
+  if (!op)
+    blaming(launch, [&] { op = createOperator(launch, tuner); });
+  return *op;
 }
 
 /// Launches take turns around one ring of memory. Two that meet there share
@@ -218,16 +245,15 @@ void Residents::assignWorkspaces(std::vector<BoundLaunch> &launches) {
 }
 
 std::vector<BoundLaunch> Residents::bind(const EntryT &entry) {
-  if (entry.kind == EntryKind::Train || entry.kind == EntryKind::Accumulate)
+  collectives.awaitAll();
+  if (entry.kind == EntryKind::Train || entry.kind == EntryKind::Accumulate ||
+      entry.kind == EntryKind::Exchange)
     pipeline.reserve();
   std::vector<BoundLaunch> launches;
   {
     Tuner tuner(stream.get());
     for (const auto &launch : entry.launches) {
-      std::unique_ptr<Operator> &op = operators[operatorKey(*launch)];
-      if (!op)
-        blaming(*launch, [&] { op = createOperator(*launch, tuner); });
-      launches.push_back({launch.get(), op.get(), {}});
+      launches.push_back({launch.get(), &operatorFor(*launch, tuner), {}});
       for (const auto *buffers : {&launch->inputs, &launch->outputs})
         for (const auto &buffer : *buffers)
           launches.back().buffers.push_back(arenas.rangeOf(*buffer));
@@ -238,22 +264,22 @@ std::vector<BoundLaunch> Residents::bind(const EntryT &entry) {
 }
 
 /// They only copy batches, and a few use up the memory's bandwidth.
-static int chooseHostThreads(int requested) {
+static int chooseHostThreads(const RuntimeOptions &options) {
   constexpr int enough = 8;
   cpu_set_t cores;
-  if (requested > 0)
-    return requested;
+  if (options.threads > 0)
+    return options.threads;
+  int sharers = options.ranks ? options.ranks->place().coreSharers : 1;
   return sched_getaffinity(0, sizeof cores, &cores) == 0
-             ? std::min(CPU_COUNT(&cores), enough)
+             ? std::clamp(CPU_COUNT(&cores) / sharers, 1, enough)
              : enough;
 }
 
 CudaBackend::CudaBackend(const Program &program, const Device &device,
                          const RuntimeOptions &options)
-    : device(device), context(device),
-      hostThreads(chooseHostThreads(options.threads)) {
+    : device(device), context(device), hostThreads(chooseHostThreads(options)) {
   ContextScope scope(context);
-  residents.emplace(program, device, options.autotune);
+  residents.emplace(program, device, options);
 }
 
 std::optional<DeviceUse> CudaBackend::deviceUse() const {
@@ -274,13 +300,16 @@ std::unique_ptr<Executable> CudaBackend::instantiate(const EntryT &entry) {
 void CudaBackend::submit(int slot, const EntryT &entry,
                          Executable &executable) {
   ContextScope scope(context);
+  residents->collectives.await(slot);
   residents->pipeline.submit(slot, entry,
                              static_cast<CudaExecutable &>(executable).replay);
+  residents->collectives.mark(slot);
 }
 
 void CudaBackend::trace(int slot, const EntryT &entry, Executable &executable,
                         const Runtime::Observer &observe) {
   ContextScope scope(context);
+  residents->collectives.awaitAll();
   CUstream stream = residents->stream.get();
   std::vector<std::byte> copy;
   Runtime::Peek peek = [&](const BufferT &buffer) {
@@ -299,10 +328,8 @@ void CudaBackend::trace(int slot, const EntryT &entry, Executable &executable,
 
 int findArchitecture(int device) { return Device(device).architecture; }
 
-std::unique_ptr<Backend> createBackend(const Program &program,
-                                       const RuntimeOptions &options) {
-  Device device(options.device);
-  const DescriptionT &description = program.description;
+static void checkArchitecture(const DescriptionT &description,
+                              const Device &device) {
   if (device.architecture < *parseArchitecture(description.features.front())) {
     constexpr int oldestSupported = 75, oldestWithBF16 = 80;
     std::string remedy = "compile the model with '--target cuda:sm_" +
@@ -316,6 +343,31 @@ std::unique_ptr<Backend> createBackend(const Program &program,
                 " or later, and " + device.describe() +
                 " is older\nnote: " + remedy);
   }
+}
+
+void CudaBackend::extend(const Program &added, uint64_t stateBegin) {
+  checkArchitecture(added.description, device);
+  ContextScope scope(context);
+  Residents &own = *residents;
+  driver().streamSynchronize(own.stream.get());
+  if (!keepsExecutables(added.description)) {
+    own.replays.clear();
+    own.workspaces.clear();
+  }
+  if (!own.blas && uses(added, Operation::MatMul))
+    own.blas = loadBlas(device);
+  if (!own.dnn)
+    own.dnn = loadDnnIfNeeded(added, device);
+  Module code = KernelModule::load(added);
+  own.arenas.extend(added.description, stateBegin);
+  own.kernels.add(std::move(code));
+  own.pipeline.extend(added.description);
+}
+
+std::unique_ptr<Backend> createBackend(const Program &program,
+                                       const RuntimeOptions &options) {
+  Device device(options.device);
+  checkArchitecture(program.description, device);
   return std::make_unique<CudaBackend>(program, device, options);
 }
 

@@ -13,6 +13,7 @@ namespace demi::cuda {
 /// The addresses from `begin` to `end - 1`.
 struct ByteRange {
   uint64_t size() const { return end - begin; }
+  bool operator==(const ByteRange &) const = default;
 
   uint64_t begin, end;
 };

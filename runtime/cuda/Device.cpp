@@ -13,7 +13,7 @@ namespace demi::cuda {
 
 constexpr size_t mebibyte = size_t{1} << 20;
 
-static int countDevices() {
+int countDevices() {
   CUresult status = driver().init.unchecked(0);
   if (status == CUDA_ERROR_NO_DEVICE)
     return 0;
@@ -96,8 +96,12 @@ DeviceMemory tryAllocate(size_t bytes) {
 
 DeviceMemory allocate(size_t bytes, const std::string &purpose) {
   DeviceMemory memory = tryAllocate(bytes);
-  if (memory.get())
-    return memory;
+  if (!memory.get())
+    failToAllocate(bytes, purpose);
+  return memory;
+}
+
+void failToAllocate(size_t bytes, const std::string &purpose) {
   size_t free = 0, total = 0;
   driver().memGetInfo(&free, &total);
   throw Error("the program needs " +

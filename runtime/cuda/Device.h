@@ -7,6 +7,9 @@
 
 namespace demi::cuda {
 
+/// Throws a `demi::Error` if the driver is missing or cannot start.
+int countDevices();
+
 /// A GPU. Finding one takes none of its memory.
 struct Device {
   /// Throws a `demi::Error` that says what is missing.
@@ -53,6 +56,8 @@ private:
 DeviceMemory tryAllocate(size_t bytes);
 /// If the GPU has too little free, the error gives both amounts and `purpose`.
 DeviceMemory allocate(size_t bytes, const std::string &purpose);
+/// Throws that error.
+[[noreturn]] void failToAllocate(size_t bytes, const std::string &purpose);
 
 } // namespace demi::cuda
 

@@ -24,6 +24,7 @@
   X(deviceGetCount, cuDeviceGetCount, 2000)                                    \
   X(deviceGet, cuDeviceGet, 2000)                                              \
   X(deviceGetName, cuDeviceGetName, 2000)                                      \
+  X(deviceGetUuid, cuDeviceGetUuid, 11040)                                     \
   X(deviceGetAttribute, cuDeviceGetAttribute, 2000)                            \
   X(primaryCtxRetain, cuDevicePrimaryCtxRetain, 7000)                          \
   X(primaryCtxRelease, cuDevicePrimaryCtxRelease, 11000)                       \
@@ -56,8 +57,10 @@
   X(eventDestroy, cuEventDestroy, 4000)                                        \
   X(eventRecord, cuEventRecord, 2000)                                          \
   X(eventRecordWithFlags, cuEventRecordWithFlags, 11010)                       \
+  X(eventQuery, cuEventQuery, 2000)                                            \
   X(eventSynchronize, cuEventSynchronize, 2000)                                \
   X(eventElapsedTime, cuEventElapsedTime, 12080)                               \
+  X(graphAddChildGraphNode, cuGraphAddChildGraphNode, 10000)                   \
   X(graphInstantiate, cuGraphInstantiateWithFlags, 11040)                      \
   X(graphUpload, cuGraphUpload, 11010)                                         \
   X(graphLaunch, cuGraphLaunch, 10000)                                         \

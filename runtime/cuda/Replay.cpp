@@ -8,8 +8,8 @@
 #include "runtime/format/Text.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <nvtx3/nvToolsExt.h>
 
 using namespace demi::format;
@@ -55,6 +55,10 @@ static Footprint footprintOf(const BoundLaunch &bound) {
   Footprint footprint = {{bound.buffers.begin(), outputs},
                          {outputs, bound.buffers.end()}};
   footprint.writes.push_back(bound.workspace);
+  // Collectives must run in one order on all ranks, so they all pretend to
+  // write a byte that no buffer has.
+  if (bound.launch->operation.AsCollective())
+    footprint.writes.push_back({0, 1});
   return footprint;
 }
 
@@ -199,7 +203,7 @@ ProfiledReplay::~ProfiledReplay() {
   if (calls > 1 && marked.leastSeconds > plain.leastSeconds)
     profile->discount(std::chrono::duration<double>(
         (marked.leastSeconds - plain.leastSeconds) / (marks.size() - 1)));
-  std::fputs(profile->table().c_str(), stderr);
+  std::cerr << profile->table();
 }
 
 std::unique_ptr<Replay>
@@ -209,21 +213,29 @@ createEagerReplay(std::vector<BoundLaunch> launches, CUstream stream,
                                        std::move(after));
 }
 
-std::unique_ptr<Replay> createReplay(const EntryT &entry,
-                                     std::vector<BoundLaunch> launches,
-                                     CUstream stream) {
+GraphForm chooseGraphForm() {
   const char *setting = std::getenv("DEMI_CUDA_GRAPH");
   std::string_view form = setting ? setting : "";
   if (!form.empty() && form != "chain" && form != "off")
     throw Error("DEMI_CUDA_GRAPH is " + quoted(form) +
                 "\nnote: set it to 'chain' or 'off', or leave it unset");
-  if (form == "off" || launches.empty())
+  return form.empty()    ? GraphForm::Overlapped
+         : form == "off" ? GraphForm::Off
+                         : GraphForm::Chain;
+}
+
+std::unique_ptr<Replay> createReplay(const EntryT &entry,
+                                     std::vector<BoundLaunch> launches,
+                                     CUstream stream) {
+  GraphForm form = chooseGraphForm();
+  if (form == GraphForm::Off || launches.empty())
     return createEagerReplay(std::move(launches), stream);
   if (Profile::isRequested())
     return std::make_unique<ProfiledReplay>(entry, launches, stream);
   return std::make_unique<GraphReplay>(
       entry,
-      (form == "chain" ? captureChain : captureOverlapped)(launches, stream),
+      (form == GraphForm::Chain ? captureChain : captureOverlapped)(launches,
+                                                                    stream),
       stream);
 }
 

@@ -26,6 +26,10 @@ public:
   virtual void enqueue() = 0;
 };
 
+enum class GraphForm { Overlapped, Chain, Off };
+/// As `DEMI_CUDA_GRAPH` asks.
+GraphForm chooseGraphForm();
+
 /// One graph in which launches wait only for those whose memory they share,
 /// unless `DEMI_CUDA_GRAPH` or `DEMI_PROFILE` asks for another form. The entry
 /// and the operators must outlive it.

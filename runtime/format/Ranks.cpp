@@ -78,7 +78,8 @@ static void addExchanges(DescriptionT &description) {
   std::ranges::move(exchanges, std::back_inserter(description.entries));
 }
 
-void bindToRank(DescriptionT &description, int rank, int size) {
+void bindToRank(DescriptionT &description, int rank, int size,
+                bool keepsCollectives) {
   std::erase_if(description.entries, [](const auto &entry) {
     return entry->kind == EntryKind::Exchange;
   });
@@ -88,6 +89,8 @@ void bindToRank(DescriptionT &description, int rank, int size) {
       placeBuffers(*launch, rank, size);
   if (size > 1 && description.loss != "none")
     addExchanges(description);
+  if (size == 1 && keepsCollectives)
+    return;
   for (const auto &entry : description.entries)
     if (entry->kind == EntryKind::Accumulate)
       std::erase_if(entry->launches, isCollective);

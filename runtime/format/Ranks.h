@@ -13,8 +13,12 @@ namespace demi {
 /// entry that keeps them. Those come in the same order, and after them one with
 /// nothing but the collectives, for a rank that has no rows.
 ///
+/// `keepsCollectives` leaves them in the `Accumulate` entries of a lone rank,
+/// where they change nothing.
+///
 /// Throws `demi::Error` if the program cannot train on so many ranks.
-void bindToRank(format::DescriptionT &description, int rank, int size);
+void bindToRank(format::DescriptionT &description, int rank, int size,
+                bool keepsCollectives = false);
 
 } // namespace demi
 

@@ -31,9 +31,12 @@ class Cuda:
         """The path of "stand-ins", "ptxas", the real "cudnn" or the real "driver"."""
         found = self.settings[part] if self.settings["stand-ins"] else ""
         if not found or not Path(found).exists():
-            give_up = pytest.fail if self.settings["wish"] == "ON" else pytest.skip
-            give_up(f"this build has no {part} for CUDA")
+            self.lack(part)
         return Path(found)
+
+    def lack(self, part):
+        give_up = pytest.fail if self.settings["wish"] == "ON" else pytest.skip
+        give_up(f"this build has no {part} for CUDA")
 
     def stand_ins(self, **switches):
         """An environment for the programs of `compile`."""

@@ -37,6 +37,11 @@ target_compile_options(stand-in-cuda PRIVATE -mf16c -fno-semantic-interposition)
 
 demi_add_stand_in(cublasLt 13 blas/CublasLt.cpp blas/Product.cpp)
 
+if(DEMI_NCCL_INCLUDE_DIR)
+  demi_add_stand_in(nccl 2 nccl/Mailbox.cpp nccl/Nccl.cpp)
+  target_include_directories(stand-in-nccl SYSTEM PUBLIC ${DEMI_NCCL_INCLUDE_DIR})
+endif()
+
 # The inner loops.
 set_source_files_properties(blas/Product.cpp simulator/Grid.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-mavx2")

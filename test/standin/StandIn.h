@@ -112,6 +112,9 @@ struct Work {
   std::function<void()> run;
   /// How far it moves the made-up clock that events read.
   int microseconds = 10;
+  /// For work that waits for other processes. From when its turn comes, it is
+  /// asked until it says that `run` may go ahead.
+  std::function<bool()> isReady = {};
 };
 
 /// Checks the ranges, and adds the work to the stream or to its capture.
@@ -123,6 +126,12 @@ void requireContext();
 /// For calls that may allocate or synchronize: if this thread is capturing,
 /// ruins the capture and throws.
 void forbidDuringCapture(std::string_view what);
+
+bool isCapturing(CUstream stream);
+
+/// Which of the machine's devices is current. The first that a process sees is
+/// the one that `CUDA_VISIBLE_DEVICES` begins with.
+int physicalDevice();
 
 /// The current device's, such as 90.
 int computeCapability();

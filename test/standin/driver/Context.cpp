@@ -72,6 +72,12 @@ int demi::standin::driverVersion() {
 
 static int deviceCount() { return setting("DEMI_STAND_IN_DEVICES", 1); }
 
+static int physical(CUdevice device) {
+  return setting("CUDA_VISIBLE_DEVICES", 0) + device;
+}
+
+int demi::standin::physicalDevice() { return physical(primary.device); }
+
 static void requireDevice(CUdevice device) {
   if (!isInitialized)
     throw Violation("cuInit must come first", CUDA_ERROR_NOT_INITIALIZED);
@@ -111,6 +117,13 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   return callWithoutContext(__func__, [&] {
     requireDevice(device);
     std::snprintf(name, length, "Stand-in, not a GPU");
+  });
+}
+
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  return callWithoutContext(__func__, [&] {
+    requireDevice(device);
+    *uuid = {{static_cast<char>(physical(device))}};
   });
 }
 
@@ -260,6 +273,8 @@ static const Symbol symbols[] = {
     SYMBOL(cuDeviceGetAttribute, 2000),
     SYMBOL(cuDeviceGetCount, 2000),
     SYMBOL(cuDeviceGetName, 2000),
+    OTHER(cuDeviceGetUuid, 9020),
+    SYMBOL(cuDeviceGetUuid, 11040),
     OTHER(cuDevicePrimaryCtxRelease, 7000),
     SYMBOL(cuDevicePrimaryCtxRelease, 11000),
     SYMBOL(cuDevicePrimaryCtxRetain, 7000),
@@ -269,11 +284,13 @@ static const Symbol symbols[] = {
     SYMBOL(cuEventDestroy, 4000),
     OTHER(cuEventElapsedTime, 2000),
     SYMBOL(cuEventElapsedTime, 12080),
+    SYMBOL(cuEventQuery, 2000),
     SYMBOL(cuEventRecord, 2000),
     SYMBOL(cuEventRecordWithFlags, 11010),
     SYMBOL(cuEventSynchronize, 2000),
     SYMBOL(cuGetErrorName, 6000),
     SYMBOL(cuGetErrorString, 6000),
+    SYMBOL(cuGraphAddChildGraphNode, 10000),
     SYMBOL(cuGraphDestroy, 10000),
     SYMBOL(cuGraphExecDestroy, 10000),
     SYMBOL(cuGraphInstantiateWithFlags, 11040),

@@ -51,7 +51,6 @@ private:
 
 /// As `enqueue`, but ranges may also be the host's, and are not checked.
 void submit(CUstream stream, Work work);
-bool isCapturing(CUstream stream);
 /// Runs all the work that streams still hold.
 void finishAllWork();
 

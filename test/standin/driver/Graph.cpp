@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 using namespace demi::standin;
 
@@ -107,25 +108,55 @@ static std::vector<Range> merge(std::vector<Range> ranges) {
   return merged;
 }
 
+/// All the nodes as one, which keeps its place where one of them is not ready.
+static Work flatten(const CUgraph_st &graph) {
+  checkDependencies(graph);
+  std::vector<Range> reads, writes;
+  for (const auto &node : graph.nodes) {
+    const Work &work = node->work;
+    reads.insert(reads.end(), work.reads.begin(), work.reads.end());
+    writes.insert(writes.end(), work.writes.begin(), work.writes.end());
+  }
+  auto order = std::make_shared<std::vector<Work>>(schedule(graph));
+  auto next = std::make_shared<size_t>(0);
+  auto advance = [order, next] {
+    while (*next < order->size() && tryToPerform((*order)[*next]))
+      ++*next;
+    return *next == order->size();
+  };
+  return {"a graph",          merge(reads),
+          merge(writes),      [next] { *next = 0; },
+          /*microseconds=*/0, advance};
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph,
+                                  const CUgraphNode *dependencies, size_t size,
+                                  CUgraph child) {
+  return call(__func__, [&] {
+    requireCapturing(graph);
+    for (CUgraphNode dependency : std::span(dependencies, size))
+      require(std::ranges::count(graph->nodes, dependency,
+                                 &std::shared_ptr<CUgraphNode_st>::get),
+              "a dependency is no node of this graph");
+    graph->nodes.push_back(std::make_shared<CUgraphNode_st>(
+        CUgraphNode_st{graph->nodes.size(),
+                       flatten(*graphs.get(child)),
+                       {dependencies, dependencies + size}}));
+    *node = graph->nodes.back().get();
+  });
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *result, CUgraph handle,
                                      unsigned long long flags) {
   return call(__func__, [&] {
     require(flags == 0, "the stand-in takes no flags");
     const CUgraph_st &graph = *graphs.get(handle);
-    checkDependencies(graph);
-    std::vector<Range> reads, writes;
+    Work work = flatten(graph);
     CUgraphExec executable = *result = executables.add();
-    for (const auto &node : graph.nodes) {
-      const Work &work = node->work;
-      reads.insert(reads.end(), work.reads.begin(), work.reads.end());
-      writes.insert(writes.end(), work.writes.begin(), work.writes.end());
+    executable->work = std::move(work);
+    for (const auto &node : graph.nodes)
       if (node->event)
         executable->events.push_back(node->event);
-    }
-    auto order = std::make_shared<std::vector<Work>>(schedule(graph));
-    executable->work = {"a graph", merge(reads), merge(writes),
-                        [order] { std::ranges::for_each(*order, perform); },
-                        /*microseconds=*/0};
   });
 }
 

@@ -26,8 +26,11 @@ namespace demi::standin {
 /// Hands a graph whose capture has ended to the caller.
 CUgraph publish(std::shared_ptr<CUgraph_st> graph);
 
-/// Runs work now, and moves the clock.
-void perform(const Work &work);
+/// Throws unless the graph is that of a capture which goes on.
+void requireCapturing(CUgraph graph);
+
+/// Runs work now, and moves the clock, unless it is not ready.
+bool tryToPerform(const Work &work);
 
 /// Makes the event complete when all that the stream now holds has run.
 void attachEvent(CUevent event, CUstream stream);

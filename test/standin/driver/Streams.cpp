@@ -123,31 +123,53 @@ void demi::standin::forbidDuringCapture(std::string_view what) {
 }
 
 bool demi::standin::isCapturing(CUstream stream) {
-  return streamOf(stream).capture != nullptr;
+  bool capturing = false;
+  withLock([&] { capturing = streamOf(stream).capture != nullptr; });
+  return capturing;
 }
 
-void demi::standin::perform(const Work &work) {
+void demi::standin::requireCapturing(CUgraph graph) {
+  for (const auto &capture : timeline.captures)
+    if (capture->graph.get() == graph)
+      return requireIntact(*capture);
+  throw Violation("the stand-in adds nodes only to a capture's graph");
+}
+
+bool demi::standin::tryToPerform(const Work &work) {
   try {
+    if (work.isReady && !work.isReady())
+      return false;
     work.run();
     timeline.microseconds += work.microseconds;
+    return true;
   } catch (const Violation &fault) {
     faultDevice(work.name, fault);
   }
 }
 
-/// Runs the work that comes before `clock`, and no other.
-static void finish(const Clock &clock) {
+/// Runs the work that comes before `clock`, and no other, as far as it is
+/// ready.
+static bool tryToFinish(const Clock &clock) {
+  bool isBlocked = false;
   timeline.pending.remove_if([&](const Pending &next) {
-    bool isDue = clock.includes(next.clock);
-    if (isDue)
-      perform(next.work);
-    return isDue;
+    if (isBlocked || !clock.includes(next.clock))
+      return false;
+    isBlocked = !tryToPerform(next.work);
+    return !isBlocked;
   });
+  return !isBlocked;
+}
+
+static void finish(const Clock &clock) {
+  while (!tryToFinish(clock))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 void demi::standin::finishAllWork() {
-  for (; !timeline.pending.empty(); timeline.pending.pop_front())
-    perform(timeline.pending.front().work);
+  Clock all;
+  for (const Pending &pending : timeline.pending)
+    all.join(pending.clock);
+  finish(all);
 }
 
 void demi::standin::submit(CUstream handle, Work work) {
@@ -270,6 +292,15 @@ CUresult cuEventSynchronize(CUevent handle) {
     const CUevent_st &event = realEvent(handle);
     forbidDuringCapture("synchronizing");
     finish(event.clock);
+  });
+}
+
+CUresult cuEventQuery(CUevent handle) {
+  return call(__func__, [&] {
+    const CUevent_st &event = realEvent(handle);
+    forbidDuringCapture("querying");
+    if (!tryToFinish(event.clock))
+      throw Violation("", CUDA_ERROR_NOT_READY);
   });
 }
 

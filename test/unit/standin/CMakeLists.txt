@@ -1,2 +1,6 @@
 demi_add_unit_test(stand-in-test CublasLtTest.cpp DriverTest.cpp SimulatorTest.cpp)
 target_link_libraries(stand-in-test PRIVATE DemiStandIns stand-in-cublasLt)
+if(TARGET stand-in-nccl)
+  target_sources(stand-in-test PRIVATE NcclTest.cpp)
+  target_link_libraries(stand-in-test PRIVATE stand-in-nccl)
+endif()
