@@ -19,9 +19,10 @@ using onnx::AttributeProto;
 
 /// Tensors up to this size are copied, so that dumps show them.
 static constexpr int64_t maxCopiedElements = 8;
-/// Where PyTorch's dynamo exporter says what an initializer was in the module.
-static constexpr StringLiteral kindKey =
-    "pkg.torch.export.graph_signature.InputSpec.kind";
+/// Where PyTorch's dynamo exporter and demi's tracer say what an initializer
+/// was in the module.
+static constexpr StringLiteral kindKeys[] = {
+    "pkg.torch.export.graph_signature.InputSpec.kind", "demi.kind"};
 
 static void collectNames(const onnx::GraphProto &graph, bool isForeign,
                          Origins &origins);
@@ -201,7 +202,7 @@ private:
     auto search = [&](const auto &messages) {
       for (const auto &message : messages)
         for (const auto &entry : message.metadata_props())
-          if (entry.key() == kindKey)
+          if (llvm::is_contained(kindKeys, StringRef(entry.key())))
             kinds[message.name()] = b.getStringAttr(entry.value());
     };
     search(graph.value_info());

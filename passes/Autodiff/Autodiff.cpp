@@ -60,7 +60,8 @@ void Backward::traceDependences() {
     Value result = op.getResult(0);
     VariableOp source = variables.getSource(result);
     if (source ? source.getRole() == Role::Parameter
-               : isFloat(result) && readsAnyOf(followsParameter))
+               : isFloat(result) && !isa<DetachOp>(op) &&
+                     readsAnyOf(followsParameter))
       followsParameter.insert(result);
   }
 }
@@ -145,6 +146,10 @@ struct Autodiff : demi::impl::AutodiffBase<Autodiff> {
         adoptGivenBackward(function, variables);
       else if (failed(Backward(function, variables).build()))
         return signalPassFailure();
+    getOperation().walk([](DetachOp op) {
+      op.replaceAllUsesWith(op.getInput());
+      op.erase();
+    });
   }
 };
 } // namespace

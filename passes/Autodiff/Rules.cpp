@@ -238,6 +238,7 @@ struct Rules {
     }
     return {g * (gate + x * density)};
   }
+  OperandGradients operator()(DetachOp) { return {}; }
   OperandGradients operator()(DropoutOp op) {
     return {b.make<DropoutOp>(g.value(), op.getRatio(), op.getStream())};
   }
@@ -269,6 +270,6 @@ FailureOr<OperandGradients> demi::differentiate(Operation *op,
             TransposeOp, SliceOp, PadOp, ConcatOp, GatherOp, ScatterAddOp,
             ReduceOp, MatMulOp, ConvOp, ConvInputGradOp, AttentionOp, PoolOp,
             SoftmaxOp, LogSoftmaxOp, CrossEntropyOp, NormalizeOp, GeluOp,
-            DropoutOp, BatchNormOp>(rules)
+            DetachOp, DropoutOp, BatchNormOp>(rules)
       .Default([](Operation *) { return failure(); });
 }

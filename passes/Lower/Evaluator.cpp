@@ -65,6 +65,7 @@ public:
     Type to = type.getElementType();
     return map([&](Index i) { return applyCast(to, isReal, in(0)[i]); });
   }
+  Result operator()(DetachOp) const { return in(0); }
   Result operator()(BroadcastOp) const {
     return map([&](Index i) { return in(0)[i]; });
   }
@@ -257,7 +258,7 @@ std::optional<Literal> Evaluator::compute(Operation *op) {
       })
       .Case<ConstantOp, IotaOp, UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp,
             BroadcastOp, ReshapeOp, TransposeOp, SliceOp, PadOp, ConcatOp,
-            GatherOp, ReduceOp, MatMulOp>(apply)
+            GatherOp, ReduceOp, MatMulOp, DetachOp>(apply)
       .Default([](Operation *) { return std::nullopt; });
 }
 

@@ -70,6 +70,8 @@ static Variables createVariables(GraphOp graph) {
         verdict.reason.empty() ? nullptr : b.getStringAttr(verdict.reason));
     if (Attribute selected = initializer->getAttr(ir::attr::selected))
       variable->setAttr(ir::attr::selected, selected);
+    else if (findTracedRole(initializer) == ir::Role::Frozen)
+      variable->setAttr(ir::attr::selected, b.getBoolAttr(false));
   });
   return variables;
 }

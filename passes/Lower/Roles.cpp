@@ -7,6 +7,7 @@
 #include "passes/Lower/GraphQueries.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 
 #include <cmath>
 #include <cstring>
@@ -135,6 +136,15 @@ bool demi::lower::isExportersName(StringRef name) {
          (name.consume_front("val_") && llvm::all_of(name, llvm::isDigit));
 }
 
+std::optional<Role> demi::lower::findTracedRole(InitializerOp initializer) {
+  return llvm::StringSwitch<std::optional<Role>>(
+             initializer.getKind().value_or(""))
+      .Case("TRAINED", Role::Parameter)
+      .Case("FROZEN", Role::Frozen)
+      .Case("STATISTIC", Role::Statistic)
+      .Default(std::nullopt);
+}
+
 bool RoleAnalysis::isExportersOwn(InitializerOp initializer) const {
   return !initializer.getKind() &&
          (hasTags || isExportersName(initializer.getLabel()));
@@ -161,6 +171,10 @@ RoleAnalysis::Verdict RoleAnalysis::classify(InitializerOp initializer,
     return selected.getValue() ? Verdict()
                                : frozen(reason ? reason.getValue() : "");
   }
+  if (std::optional<Role> role = findTracedRole(initializer))
+    return {*role, role == Role::Frozen      ? "it is frozen, or a buffer"
+                   : role == Role::Statistic ? "the module's forward updates it"
+                                             : ""};
   SmallVector<OpOperand *> uses = findUses(initializer);
   if (llvm::any_of(uses, isRunningStatistic))
     return {Role::Statistic, "a running statistic of batch norm"};

@@ -11,6 +11,10 @@ namespace demi::lower {
 /// Whether a name is of the kind that PyTorch's exporters make up.
 bool isExportersName(llvm::StringRef name);
 
+/// The role that demi's tracer of PyTorch modules gave an initializer. It holds
+/// whatever a graph does with it, since several graphs share one state.
+std::optional<ir::Role> findTracedRole(onnx_ir::InitializerOp initializer);
+
 /// An ONNX file does not say what was a parameter, so this goes by exporters'
 /// tags, by an initializer's uses and by its values. The user's own selection
 /// comes before all of those.

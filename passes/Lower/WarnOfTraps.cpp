@@ -300,6 +300,9 @@ namespace {
 struct WarnOfTraps : demi::impl::WarnOfTrapsBase<WarnOfTraps> {
   void runOnOperation() override {
     for (GraphOp graph : getOperation().getOps<GraphOp>()) {
+      // The tracer had the module itself to ask.
+      if (llvm::any_of(graph.getOps<InitializerOp>(), findTracedRole))
+        continue;
       Inspection inspection(graph);
       inspection.checkFolding();
       inspection.checkSharing();

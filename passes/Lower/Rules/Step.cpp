@@ -83,4 +83,6 @@ void lower::addStepRules(Rules &rules) {
   add(step::adamW, lowerOrtAdamW);
   add(step::sgd, lowerOrtSGD);
   add(step::update, lowerUpdate);
+  add("Detach",
+      [](Node &node) { return node.b.make<DetachOp>(node.floats(0).value()); });
 }

@@ -54,3 +54,35 @@ func.func @frozen_weights_and_comparisons_stop_it() -> !s attributes {demi.entry
   %2 = demi.reshape %1 : !m -> !s
   return %2 : !s
 }
+
+// CHECK-LABEL: @detach_stops_the_gradient_and_goes
+// CHECK-SAME:  -> tensor<f32>
+// CHECK-NEXT:  %[[W:.*]] = demi.read @w
+// CHECK-NEXT:  demi.reshape %[[W]]
+// CHECK-NEXT:  return
+func.func @detach_stops_the_gradient_and_goes() -> !s attributes {demi.entry = "train"} {
+  %w = demi.read @w : !m
+  %0 = demi.detach %w : !m
+  %1 = demi.reshape %0 : !m -> !s
+  return %1 : !s
+}
+
+// CHECK-LABEL: @another_path_keeps_its_gradient
+// CHECK-SAME:  -> (tensor<f32>, tensor<1x1xf32> {demi.gradient = @w})
+// CHECK-NOT:   demi.detach
+// CHECK:       demi.binary mul {{.*}}demi.backward
+// CHECK-NEXT:  return
+func.func @another_path_keeps_its_gradient() -> !s attributes {demi.entry = "train"} {
+  %w = demi.read @w : !m
+  %0 = demi.detach %w : !m
+  %1 = demi.binary mul %w, %0 : !m
+  %2 = demi.reshape %1 : !m -> !s
+  return %2 : !s
+}
+
+// CHECK-LABEL: @detach_goes_from_other_entries_too
+// CHECK-NEXT:  return %arg0
+func.func @detach_goes_from_other_entries_too(%x: !m) -> !m attributes {demi.entry = "predict"} {
+  %0 = demi.detach %x : !m
+  return %0 : !m
+}
