@@ -1,0 +1,255 @@
+"""A module, as the source of a trainer's graphs."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from demi._errors import Error, UsageError, warn
+from demi._source import Arrays, Call, Gradients, Graph, Purpose
+from demi._torch import verification
+from demi._torch.nests import Nest, is_tensor, take_apart
+from demi._torch.objective import Objective, Results
+from demi._torch.recording import Recorder, Recording
+from demi._torch.serialization import find_nodes, serialize
+from demi._torch.tracer import name_module
+from demi._torch.weights import Weights, unwrap
+from demi._verification import Verification
+
+_OLDEST_TORCH = "2.6"
+_BatchNorm = nn.modules.batchnorm._BatchNorm
+
+
+class _Key(NamedTuple):
+    args: tuple[Nest, ...]
+    kwargs: tuple[tuple[str, Nest], ...]
+    #: For each tensor, whether it holds floats, booleans or integers.
+    kinds: tuple[str, ...]
+    #: For `verify`, as in `Recorder.record`.
+    is_exact: bool = False
+
+
+def _find_kind(tensor: Any) -> str:
+    name = str(getattr(tensor, "dtype", ""))
+    return "float" if "float" in name else "bool" if "bool" in name else "integer"
+
+
+def _depends_on_mode(module: nn.Module) -> bool:
+    if isinstance(module, nn.modules.dropout._DropoutNd):
+        return module.p > 0
+    return isinstance(module, _BatchNorm) or (
+        isinstance(module, nn.MultiheadAttention | nn.RNNBase) and module.dropout > 0
+    )
+
+
+class ModuleSource:
+    def __init__(self, module: nn.Module, folder: Path, keywords: Mapping[str, Any]) -> None:
+        if torch.__version__ < _OLDEST_TORCH:
+            raise Error(f"demi needs PyTorch {_OLDEST_TORCH} or later, not {torch.__version__}")
+        for keyword in ("train_dropout", "train_batch_norm"):
+            if keywords.get(keyword):
+                raise UsageError(f"{keyword} is for ONNX files\nnote: call module.train() instead")
+        self._module, self._folder, self._keywords = unwrap(module), folder, keywords
+        self._objective = Objective(self._module, keywords)
+        self._weights = Weights(self._module, keywords, folder)
+        self._recorder = Recorder(self._module, keywords.get("loss"), self._weights)
+        self._graphs: dict[Hashable, tuple[Graph, Results]] = {}
+        self._knows_statistics = False
+        self._said: set[str] = set()
+        self._trained = {name for name, weight in self._weights.all.items() if weight.is_trained}
+        outline = [(x.names, x.stored.shape, x.is_trained) for x in self._weights.all.values()]
+        #: What a checkpoint must agree with.
+        self.fingerprint = hashlib.sha256(repr(outline).encode()).hexdigest()[:32]
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], purpose: Purpose) -> Call:
+        args, kwargs = self._objective.arrange(args, kwargs, purpose)
+        labels = kwargs.get("labels")
+        if isinstance(labels, list) and not any(
+            isinstance(x, Mapping) or is_tensor(x) for x in labels
+        ):
+            kwargs = kwargs | {"labels": np.asarray(labels)}
+        tensors: dict[str, Any] = {}
+
+        def take(name: str, value: Any) -> Nest:
+            return take_apart(value, f"{name}_" if name in self._weights.all else name, tensors)
+
+        by_position = tuple(take(self._objective.name_position(i), x) for i, x in enumerate(args))
+        by_name = tuple((name, take(name, kwargs[name])) for name in sorted(kwargs))
+        return Call(tensors, _Key(by_position, by_name, tuple(map(_find_kind, tensors.values()))))
+
+    def _run(self, key: Any, tensors: Mapping[str, Tensor], purpose: Purpose) -> Results:
+        args = tuple(nest.fill(tensors) for nest in key.args)
+        kwargs = {name: nest.fill(tensors) for name, nest in key.kwargs}
+        with self._explaining_failure("the loss"):
+            return self._objective.run(args, kwargs, purpose)
+
+    @contextlib.contextmanager
+    def _explaining_failure(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                if frame.f_code is nn.Module._call_impl.__code__:
+                    subject = name_module(frame.f_locals["self"], self._recorder.paths)
+            raise Error(
+                f"{subject} fails on this batch: {type(error).__name__}: {error}"
+            ) from error
+
+    def _record(self, call: Call, purpose: Purpose, trains: bool) -> Recording:
+        key: Any = call.key
+        return self._recorder.record(
+            lambda tensors: self._run(key, tensors, purpose), call.tensors, trains, key.is_exact
+        )
+
+    def _find_statistics(self, call: Call, purpose: Purpose) -> Recording | None:
+        """Every graph must agree on the weights that training updates. Returns a trace to use."""
+        names: set[str] = set()
+        try:
+            first = self._record(call, purpose, trains=True)
+            names |= first.updates.keys()
+        except Error:
+            # A batch to evaluate may not suit training mode.
+            if purpose == "train":
+                raise
+        # A norm that this call does not reach may serve a later one.
+        tensors = self._weights.find_tensors()
+        running = {
+            id(buffer)
+            for module, is_training in self._recorder.modes.items()
+            if is_training and isinstance(module, _BatchNorm)
+            for buffer in module.buffers(recurse=False)
+        }
+        for name in self._weights.all:
+            if name in names or id(tensors[name]) in running:
+                self._weights.make_statistic(name)
+                names.add(name)
+        self._knows_statistics = True
+        return first if purpose == "train" and not names else None
+
+    def export(self, call: Call, purpose: Purpose) -> Graph:
+        return self._export(call, purpose)[0]
+
+    def _export(self, call: Call, purpose: Purpose) -> tuple[Graph, Results]:
+        key = (purpose, call.key, *(tuple(np.shape(tensor)) for tensor in call.tensors.values()))
+        if key not in self._graphs:
+            recording = None if self._knows_statistics else self._find_statistics(call, purpose)
+            recording = recording or self._record(call, purpose, trains=purpose == "train")
+            self._check(recording, purpose)
+            self._graphs[key] = self._write(recording, purpose), recording.results
+        return self._graphs[key]
+
+    def _check(self, recording: Recording, purpose: Purpose) -> None:
+        for name in recording.updates:
+            if self._weights.all[name].stored.kind != "STATISTIC":
+                raise Error(
+                    f"forward changes '{name}' in this call, and did not in the trainer's first\n"
+                    "note: begin with a call of this kind"
+                )
+        self._weights.assumed |= recording.assumptions
+        if purpose != "train":
+            return
+        if not self._trained:
+            raise Error(
+                "the module has no parameter to train\n"
+                "note: set requires_grad on some, and see that freeze= leaves them"
+            )
+        for message in sorted((recording.warnings | self._find_doubts()) - self._said):
+            self._said.add(message)
+            warn(message)
+
+    def _find_doubts(self) -> set[str]:
+        doubts, modes = set(), self._recorder.modes
+        tensors = self._weights.find_tensors()
+        trained = {id(tensors[name]) for name in self._trained}
+        # One layer in eval mode is meant so, and so is a frozen backbone.
+        parts = [x for parent in modes if modes[parent] for x in parent.children() if x._modules]
+        for part in [self._module, *parts]:
+            is_idle = not any(modes.get(x) for x in part.modules())
+            learns = any(id(x) in trained for x in part.parameters())
+            if is_idle and learns and any(map(_depends_on_mode, part.modules())):
+                doubts.add(
+                    f"{name_module(part, self._recorder.paths)} is in eval mode, so it trains with "
+                    "no dropout and with fixed batch statistics\nnote: from_pretrained leaves a "
+                    "model so; call train() on it before making the trainer"
+                )
+        if any(x._backward_hooks or x._backward_pre_hooks for x in modes) or any(
+            tensors[name]._backward_hooks for name in self._trained
+        ):
+            doubts.add(
+                "the module has hooks on its gradients, which a compiled step does not call\n"
+                "note: trainer.verify(batch) tells whether they change the gradients"
+            )
+        return doubts
+
+    def _write(self, recording: Recording, purpose: Purpose) -> Graph:
+        # An output may not share the name of an input or a weight.
+        taken = recording.inputs.keys() | self._weights.all.keys()
+        outputs = {
+            f"{name}_" if name in taken else name: x for name, x in recording.outputs.items()
+        }
+        weights = [weight.stored for weight in self._weights.all.values()]
+        inputs = dict(recording.inputs)
+        # demi's own losses declare the labels, with the type and the range that they need.
+        if purpose != "predict" and not recording.results.loss:
+            nodes = find_nodes([*outputs.values(), *recording.updates.values()])
+            if not any(x and x.name == "labels" for node in nodes for x in node.inputs):
+                inputs.pop("labels", None)
+        data = serialize(inputs, weights, outputs, recording.updates)
+        path = self._folder / f"{purpose}-{hashlib.sha256(data).hexdigest()[:16]}.onnx"
+        path.write_bytes(data)
+        keywords: dict[str, Any] = {"freeze": None, "trainable": None}
+        if recording.results.loss:
+            keywords["loss"] = f"output:{next(iter(outputs))}"
+        elif purpose == "predict":
+            keywords["loss"] = None
+        return Graph(path, keywords, {x.name for x in weights if x.dtype == torch.float32})
+
+    def shape_outputs(self, call: Call, outputs: Arrays) -> Any:
+        results = self._export(call, "predict")[1]
+        pairs = zip(results.tensors.items(), outputs.values(), strict=True)
+        return results.nest.fill(
+            {name: torch.from_numpy(x).to(like.dtype) for (name, like), x in pairs}
+        )
+
+    def state_dict(self, weights: Arrays) -> Mapping[str, Any]:
+        return self._weights.state_dict(weights)
+
+    def name_weights(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._weights.name_weights(state)
+
+    def write_back(self, weights: Arrays, module: Any) -> None:
+        if not isinstance(module, nn.Module):
+            raise UsageError(f"write_back needs a torch.nn.Module, not {type(module).__name__}")
+        self._weights.write_back(weights, module)
+
+    def verify(
+        self,
+        call: Call,
+        weights: Arrays,
+        differentiate: Callable[[Call], Gradients],
+        **options: Any,
+    ) -> Verification:
+        key: Any = call.key
+        found = differentiate(Call(call.tensors, key._replace(is_exact=True)))
+
+        def compute_loss(tensors: Mapping[str, Tensor]) -> Tensor:
+            results = self._run(key, tensors, "train")
+            return self._objective.compute_loss(results, tensors.get("labels"), found.loss_name)
+
+        reference = verification.Reference(self._weights, weights, self._recorder.modes)
+
+        def consult(jitter: float) -> verification.Derivatives:
+            with self._explaining_failure("PyTorch's backward"):
+                return reference.differentiate(compute_loss, call.tensors, jitter)
+
+        return verification.compare(found, consult, **options)

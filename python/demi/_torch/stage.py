@@ -1,0 +1,104 @@
+"""Lends a module to a run of its forward, and then puts everything back."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+#: For each function that drops, the position and the name of its rate.
+_RATES: dict[Any, tuple[int, str]] = {
+    **dict.fromkeys(
+        (getattr(functional, name) for name in dir(functional) if "dropout" in name), (1, "p")
+    ),
+    **dict.fromkeys([torch.dropout, torch.dropout_, torch.feature_dropout], (1, "p")),
+    **dict.fromkeys([torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu], (5, "dropout")),
+    functional.scaled_dot_product_attention: (4, "dropout_p"),
+    functional.multi_head_attention_forward: (10, "dropout_p"),
+}
+
+
+class NoDropout(TorchFunctionMode):
+    """Unlike `eval()`, it leaves batch norm and the branches on `self.training` alone."""
+
+    def __torch_function__(
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func in _RATES:
+            position, name = _RATES[func]
+            if position < len(args):
+                args = (*args[:position], 0.0, *args[position + 1 :])
+            else:
+                kwargs = {**(kwargs or {}), name: 0.0}
+        return func(*args, **kwargs or {})
+
+
+def as_tensor(value: Any, device: torch.device) -> Tensor:
+    """A copy of an input, of the type that the compiled step reads it as."""
+    if not isinstance(value, Tensor):
+        value = torch.tensor(value) if isinstance(value, np.ndarray) else torch.from_dlpack(value)
+    dtype = torch.float32 if value.is_floating_point() else torch.int64
+    dtype = value.dtype if value.dtype in (torch.bool, torch.uint8) else dtype
+    tensor: Tensor = value.detach().to(device, dtype, copy=True)
+    return tensor.contiguous()
+
+
+def find_outside_randomness() -> object:
+    """It changes when Python's or NumPy's generator draws."""
+    return random.getstate(), repr(np.random.get_state()[2:]), np.random.get_state()[1].tobytes()  # type: ignore[index,union-attr]
+
+
+@contextlib.contextmanager
+def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> Iterator[None]:
+    """For its duration, modules have these modes, and their tensors these values."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        gpus = {tensor.device.index for tensor in values if tensor.is_cuda}
+        stack.enter_context(torch.random.fork_rng(gpus))
+        for device in ["cpu", "cuda"][: 1 + bool(gpus)]:
+            stack.enter_context(torch.autocast(device, enabled=False))
+        for module, is_training in modes.items():
+            for table in (vars(module), module._parameters, module._buffers, module._modules):
+                if isinstance(table, dict):
+                    stack.callback(_refill, table, dict(table))
+            stack.callback(setattr, module, "training", module.training)
+            # `train()` may be overridden to do more, such as merging adapters into weights.
+            module.training = is_training
+        for tensor, value in values.items():
+            stack.callback(_reset, tensor, tensor.data, tensor.requires_grad, tensor.grad)
+            tensor.grad, tensor.data = None, value
+        yield
+
+
+def _refill(table: dict[str, Any], entries: dict[str, Any]) -> None:
+    table.clear()
+    table.update(entries)
+
+
+def _reset(tensor: Tensor, data: Tensor, requires_grad: bool, grad: Tensor | None) -> None:
+    tensor.grad, tensor.data = None, data
+    if tensor.is_leaf:
+        tensor.requires_grad_(requires_grad).grad = grad
+
+
+def seed(devices: set[torch.device]) -> None:
+    """Seeds the generators that `lend` restores, and no others."""
+    torch.default_generator.manual_seed(0)
+    for device in devices:
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(0)
