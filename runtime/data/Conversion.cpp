@@ -243,6 +243,20 @@ void checkIntegers(const Array &array, const format::ValueRangeT &range,
     scan<int64_t>(array, expectation, fits);
 }
 
+/// The usual case, which a session meets in every step, with no message made.
+bool isPlainlyWithin(const Array &array, const format::ValueRangeT &range) {
+  if (array.type != ScalarType::I64 || array.isBigEndian || array.isMapped)
+    return false;
+  bool fits = true;
+  for (size_t i = 0; i < array.bytes.size(); i += sizeof(int64_t)) {
+    int64_t value = 0;
+    std::memcpy(&value, &array.bytes[i], sizeof value);
+    fits &= (value >= range.min && value <= range.max) ||
+            (range.has_ignored && value == range.ignored);
+  }
+  return fits;
+}
+
 void checkRange(const Array &array, const format::PortT &port,
                 ScalarType type) {
   const format::ValueRangeT &range = *port.range;
@@ -288,7 +302,7 @@ void checkValues(const Array &array, ScalarType type) {
 
 void checkValues(const Array &array, const format::PortT &port) {
   ScalarType type = scalarTypeOf(port.buffer->type);
-  if (port.range)
+  if (port.range && !isPlainlyWithin(array, *port.range))
     checkRange(array, port, type);
   if (!isFloat(type))
     if (ScalarType declared = declaredTypeOf(port); !isFloat(declared))
@@ -310,14 +324,20 @@ void copyRows(const Array &array, std::span<const int64_t> rows,
   bool isScattered = array.isColumnMajor && array.shape.size() > 1 && count > 0;
   bool isVerbatim = !isScattered && array.type == scalar &&
                     scalar != ScalarType::Bool && !array.isBigEndian;
-  for (int64_t row : rows) {
+  while (!rows.empty()) {
+    // Rows that follow each other are copied as one.
+    int64_t row = rows.front(), run = 1;
+    while (!isScattered && run < std::ssize(rows) && rows[run] == row + run)
+      ++run;
     if (isVerbatim)
-      std::copy_n(array.bytes.data() + row * rowBytes, rowBytes, destination);
+      std::copy_n(array.bytes.data() + row * rowBytes, run * rowBytes,
+                  destination);
     else if (isScattered)
       copyColumnMajorRow(array, row, scalar, destination);
     else
-      copyRun(array, {row * count, 1, count}, scalar, destination);
-    destination += rowBytes;
+      copyRun(array, {row * count, 1, run * count}, scalar, destination);
+    destination += run * rowBytes;
+    rows = rows.subspan(run);
   }
 }
 
