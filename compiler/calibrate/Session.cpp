@@ -24,8 +24,8 @@ static const OrtApi &openLibrary() {
   auto unusable = [](const std::string &cause) {
     return Error("calibration needs the library of ONNX Runtime 1." +
                  std::to_string(apiVersion) + " or later: " + escaped(cause) +
-                 "\nnote: install the conda package onnxruntime-cpp beside "
-                 "demi, or set " +
+                 "\nnote: if pip installed demi, run pip install "
+                 "'demi[calibrate]'; otherwise set " +
                  libraryVariable + " to the path of libonnxruntime.so");
   };
   const char *chosen = std::getenv(libraryVariable);

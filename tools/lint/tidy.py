@@ -35,7 +35,9 @@ class Unit:
 def read_units(build: Path) -> list[Unit]:
     entries = json.loads((build / "compile_commands.json").read_text())
     units = (Unit(Path(e["file"]), Path(e["directory"], e["output"])) for e in entries)
-    return [unit for unit in units if not unit.source.is_relative_to(build)]
+    # nanobind's sources are compiled where they lie, in the environment.
+    others = (build, ROOT / ".env")
+    return [unit for unit in units if not any(map(unit.source.is_relative_to, others))]
 
 
 def run_tidy(build: Path, *arguments: str | Path) -> subprocess.CompletedProcess[str]:

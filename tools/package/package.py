@@ -40,7 +40,7 @@ def write_wheel(build: Path, tree: Path, metadata: Path, out: Path) -> None:
 
 def write_tarball(build: Path, tree: Path, out: Path) -> None:
     def disown(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="", gname="")
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     install(build, "tarball", tree)
     with tarfile.open(out / f"{tree.name}.tar.gz", "w:gz", compresslevel=6) as archive:

@@ -23,22 +23,39 @@ SYSTEM = re.compile(r"(lib(c|dl|gcc_s|m|pthread|rt)|ld-linux-x86-64)\.so")
 # Its symbols keep their names. Where PyTorch has loaded OpenMP for the whole process, all of demi
 # then runs on those threads, and no second pool competes with them while they spin.
 OPENMP = "libgomp.so.1"
-# libzip links it only for passwords, which demi never gives.
-UNUSED = "libcrypto.so.3"
+# libzip wants it for random bytes, and for passwords, which demi never gives. The real one is
+# large, and would read its settings from a path of the machine that built the package.
+CRYPTO = "libcrypto.so.3"
 RUNTIME = "libdemi-runtime.so"
 # Demanglers take this for the mark of a clone, so profiles stay readable.
 SYMBOL_SUFFIX = ".demi"
+# auditwheel would take libstdc++'s own names of versions for demands on the system.
+VERSIONS = {b"\0GLIBCXX_3.": b"\0DEMICXX_3.", b"\0CXXABI_1.": b"\0DEMABI_1."}
 
 
-def write_refusing_library(path: Path, symbols: dict[str, str], scratch: Path) -> None:
-    """A library whose every function returns 0, which is how OpenSSL's report a failure."""
-    source, script = scratch / "refusing.c", scratch / "refusing.map"
-    source.write_text("".join(f"void *{name}(void) {{ return 0; }}\n" for name in symbols))
+def write_crypto_substitute(path: Path, symbols: dict[str, str], scratch: Path) -> None:
+    """Its random bytes are the kernel's. The other functions return 0, which reports a failure."""
+    source, script = scratch / "crypto.c", scratch / "crypto.map"
+    source.write_text(
+        "#include <sys/random.h>\n"
+        "int RAND_bytes(unsigned char *to, int size) { return getrandom(to, size, 0) == size; }\n"
+        + "".join(
+            f"long {name}(void) {{ return 0; }}\n" for name in symbols if name != "RAND_bytes"
+        )
+    )
     with script.open("w") as file:
         for version in sorted(set(symbols.values())):
             names = "".join(f"{name};" for name in symbols if symbols[name] == version)
             print(version, "{", names, "};", file=file)
-    elf.run("clang", "-shared", "-nostdlib", f"-Wl,--version-script={script}", source, "-o", path)
+    elf.run("clang", "-shared", "-fPIC", f"-Wl,--version-script={script}", source, "-o", path)
+
+
+def rename_versions(binary: Path) -> None:
+    """Their hashes may stay, since the loader only compares one file's with another's."""
+    contents = binary.read_bytes()
+    for public, private in VERSIONS.items():
+        contents = contents.replace(public, private)
+    binary.write_bytes(contents)
 
 
 class Bundle:
@@ -50,10 +67,10 @@ class Bundle:
             found |= elf.locate_libraries(binary)
         self.system = [path for name, path in found.items() if SYSTEM.match(name)]
         self.originals = {
-            name: path for name, path in found.items() if not SYSTEM.match(name) and name != UNUSED
+            name: path for name, path in found.items() if not SYSTEM.match(name) and name != CRYPTO
         }
         self.copies: dict[str, Path] = {}
-        self.unused = found.get(UNUSED)
+        self.crypto = found.get(CRYPTO)
 
     def add(self, name: str, library: Path) -> None:
         """The digest keeps two releases of demi apart in one process."""
@@ -66,16 +83,16 @@ class Bundle:
         self.folder.mkdir(parents=True)
         for name, path in self.originals.items():
             self.add(name, path)
-        if self.unused:
-            offered = elf.defined_symbols(self.unused)
+        if self.crypto:
+            offered = elf.defined_symbols(self.crypto)
             wanted = {
                 name: version
                 for library in self.copies.values()
                 for name, version in elf.undefined_symbols(library).items()
                 if name in offered
             }
-            write_refusing_library(self.scratch / UNUSED, wanted, self.scratch)
-            self.add(UNUSED, self.scratch / UNUSED)
+            write_crypto_substitute(self.scratch / CRYPTO, wanted, self.scratch)
+            self.add(CRYPTO, self.scratch / CRYPTO)
 
     def write_renamings(self) -> Path:
         private = set().union(
@@ -99,6 +116,7 @@ class Bundle:
         elf.run("patchelf", "--set-rpath", ":".join(f"$ORIGIN/{way}" for way in ways), binary)
         elf.run("patchelf", *changes, binary)
         elf.run("patchelf", "--rename-dynamic-symbols", renamings, binary)
+        rename_versions(binary)
 
     def make(self) -> None:
         self.copy_libraries()
