@@ -1,6 +1,6 @@
 add_library(DemiC SHARED Boundary.cpp Options.cpp Sessions.cpp)
 target_include_directories(DemiC PUBLIC include)
-target_link_libraries(DemiC PRIVATE DemiCommands DemiSession)
+target_link_libraries(DemiC PRIVATE DemiSession DemiCommands)
 set_source_files_properties(Boundary.cpp PROPERTIES
   COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")
 

@@ -16,9 +16,9 @@ namespace demi::cuda {
 static constexpr const char *tensors = "its tensors";
 
 Arenas::Segment::Segment(uint64_t begin, size_t size, const char *purpose)
-    : begin(begin), bytes(aligned(std::max<size_t>(size, 1))),
-      purpose(purpose) {
-  void *mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+    : begin(begin), bytes(aligned(size)), purpose(purpose) {
+  // The system refuses to map nothing.
+  void *mapping = mmap(nullptr, bytes + 1, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED)
     throw Error("the program needs " + std::to_string(bytes >> 20) +
@@ -27,7 +27,7 @@ Arenas::Segment::Segment(uint64_t begin, size_t size, const char *purpose)
   mirror = static_cast<std::byte *>(mapping);
 }
 
-Arenas::Segment::~Segment() { munmap(mirror, bytes); }
+Arenas::Segment::~Segment() { munmap(mirror, bytes + 1); }
 
 Arenas::Arenas(const DescriptionT &description, CUstream stream)
     : stream(stream) {
@@ -77,7 +77,8 @@ void Arenas::place(std::span<Segment *const> segments) {
     failToAllocate(total, segments.front()->purpose);
   }
   for (Segment *segment : segments)
-    driver().memsetD8Async(segment->memory.get(), 0, segment->bytes, stream);
+    if (segment->bytes > 0)
+      driver().memsetD8Async(segment->memory.get(), 0, segment->bytes, stream);
 }
 
 size_t Arenas::size() const {

@@ -211,7 +211,10 @@ float Session::learningRate() {
   if (std::optional rate = impl->options.training.learningRate)
     return *rate;
   if (!impl->runtime.hasControl(control::learningRate))
-    impl->fail("the program has no learning rate, since nothing in it trains");
+    impl->fail(
+        impl->canTrain()
+            ? "the program's optimizer has no learning rate"
+            : "the learning rate is not known, since nothing trains yet");
   impl->hasViews = true;
   return impl->runtime.control(control::learningRate);
 }
@@ -230,6 +233,17 @@ void Session::setLearningRate(float rate) {
 std::vector<Array> Session::weights() {
   impl->hasViews = true;
   return viewWeights(impl->runtime);
+}
+
+std::vector<Array> Session::graphState() {
+  impl->hasViews = true;
+  std::vector<Array> arrays;
+  for (const auto &variable : description().variables)
+    if (variable->role == format::Role::Moment &&
+        description().optimizer == "graph")
+      arrays.push_back(arrayOver(variable->name, *variable->buffer,
+                                 impl->runtime.bytes(*variable)));
+  return arrays;
 }
 
 std::vector<std::string> Session::setWeights(const std::vector<Array> &arrays) {
@@ -275,7 +289,10 @@ void Session::Impl::resumeLater(const CheckpointFolder &folder) {
   std::vector<int64_t> steps = folder.steps();
   for (int64_t step : steps) {
     try {
-      DataFile file(folder.fileOf(step));
+      fs::path path = folder.fileOf(step);
+      if (std::error_code error; fs::file_size(path, error) == 0)
+        throw DamagedCheckpoint(path.string(), "it is empty");
+      DataFile file(path);
       loadWeights(runtime, file);
       pending = {fs::absolute(folder.path()), {step, {}}};
       return;

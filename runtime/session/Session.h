@@ -74,6 +74,9 @@ public:
   /// Views of the weights and running statistics, which last until the next
   /// call of any other function.
   std::vector<Array> weights();
+  /// As `weights`, for what the optimizer of a training graph keeps in the
+  /// model.
+  std::vector<Array> graphState();
   /// Replaces those that are named, and returns the names of the others. Unless
   /// each is a weight of the right shape, it throws and changes nothing.
   std::vector<std::string> setWeights(const std::vector<Array> &arrays);

@@ -6,6 +6,7 @@
 #include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <fstream>
 
 using namespace demi;
 using namespace demi::test;
@@ -119,6 +120,23 @@ TEST_CASE("With no compiler, a step that needs widening is taken back") {
   CHECK(valuesOf(troubled.weights()) == valuesOf(calm.weights()));
 }
 
+TEST_CASE("A session that has stalled can go on with better data") {
+  Rows rows(3, 1);
+  Batch good = linearBatch(rows);
+  rows.x[4] = NAN;
+  Batch bad = linearBatch(rows);
+  TestCompiler compiler(linearGraph(), "fp32");
+  Session session(compiler.compileFirst({Train}, {good}), testOptions());
+  for (int i = 0; i < 99; ++i)
+    step(session, bad);
+  CHECK_THAT(errorOf([&] { step(session, bad); }),
+             ContainsSubstring("100 steps in a row were skipped"));
+  StepResult result = step(session, good);
+  CHECK(result.step == 100);
+  CHECK_THAT(result.loss,
+             WithinRel(linearWeights().step({Rows(3, 1)}, 0.1), 1e-5));
+}
+
 TEST_CASE("A resumed session repeats the run") {
   TestCompiler compiler = taggerCompiler();
   compiler.options.optimizer = "adamw";
@@ -155,8 +173,10 @@ TEST_CASE("A resumed session repeats the run") {
   checkResumes(stranger);
   checkResumes(predictor);
 
+  std::ofstream(folder.path / "step-000000009.demi-ckpt").close();
   Session edited = start(Predict);
   edited.resume(folder.path);
+  CHECK_THAT(edited.takeWarnings().at(0), ContainsSubstring("it is empty"));
   edited.setWeights(
       {arrayOf("w2", ScalarType::F32, {8, 8}, std::vector<float>(64))});
   CHECK_THAT(step(edited, small).loss, WithinRel(std::log(8.0F), 1e-5F));
