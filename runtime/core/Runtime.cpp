@@ -3,8 +3,8 @@
 #include "runtime/Runtime.h"
 
 #include "runtime/core/Backend.h"
-#include "runtime/core/Gpus.h"
 #include "runtime/core/Extension.h"
+#include "runtime/core/Gpus.h"
 #include "runtime/core/HalfCopies.h"
 #include "runtime/core/Shards.h"
 #include "runtime/core/SplitEntry.h"
