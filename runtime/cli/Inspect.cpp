@@ -101,6 +101,29 @@ static void printVariables(const Program &program, std::ostream &stream) {
   }
 }
 
+static std::string onRanks(int ranks) {
+  return (ranks == 1 ? ", on " : ", on each of ") + formatCount(ranks, "rank");
+}
+
+/// The master weights and the moments that one rank holds.
+static void printShares(const format::DescriptionT &description,
+                        std::ostream &stream) {
+  std::string_view name = "share";
+  for (int ranks : shardedFor(description)) {
+    uint64_t shards = 0, whole = 0;
+    for (const auto &variable : description.variables) {
+      if (variable->ranks == ranks)
+        shards += byteCount(*variable->buffer);
+      else if (variable->role == Role::Parameter && variable->holder.empty())
+        whole += byteCount(*variable->buffer);
+    }
+    printField(stream, std::exchange(name, ""))
+        << formatBytes(shards + whole) << onRanks(ranks) << ": "
+        << formatBytes(shards) << " of shards, " << formatBytes(whole)
+        << " of whole weights\n";
+  }
+}
+
 static void printMemory(const format::DescriptionT &description,
                         std::ostream &stream) {
   auto print = [&](std::string_view name, uint64_t state) -> std::ostream & {
@@ -113,9 +136,7 @@ static void printMemory(const format::DescriptionT &description,
   for (int ranks : counts)
     print(ranks == counts.front() ? "memory" : "",
           stateBytesOfRank(description, ranks))
-        << (ranks == 1 ? ", on 1 rank"
-                       : ", on each of " + formatCount(ranks, "rank"))
-        << "\n";
+        << onRanks(ranks) << "\n";
   if (!counts.empty())
     return;
   uint64_t state = stateBytesInUse(description);
@@ -228,6 +249,7 @@ void inspect(const std::filesystem::path &path, const Program &program,
     printField(stream, "optimizer") << escaped(description.optimizer) << "\n";
   printRecipe(description, stream);
   printVariables(program, stream);
+  printShares(description, stream);
   printMemory(description, stream);
   printRanks(description, stream);
   printField(stream, "code") << formatBytes(description.code_bytes) << "\n";

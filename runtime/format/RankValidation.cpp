@@ -96,6 +96,10 @@ void RankValidator::checkCollective(const LaunchT &launch,
   bool isAccumulate = entry.kind == EntryKind::Accumulate;
   require(isAccumulate || entry.ranks > 1,
           "is a collective where one process would meet it");
+  // A rank with no rows makes these with no batch.
+  require(!isAccumulate ||
+              (source.arena == Arena::State && result.arena == Arena::State),
+          "exchanges what is not state");
   CollectiveKind kind = launch.operation.AsCollective()->kind;
   if (kind == CollectiveKind::AllReduce)
     return require(!source.per_rank && !result.per_rank, "moves with the rank");

@@ -4,9 +4,9 @@
 
 #include "runtime/format/Buffer.h"
 #include "runtime/format/Error.h"
+#include "runtime/format/Sharding.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 using namespace demi::format;
@@ -19,13 +19,10 @@ static bool isCollective(const std::unique_ptr<LaunchT> &launch) {
 
 /// Keeps the variant of a sharded optimizer that is for `size` ranks.
 static void selectVariant(DescriptionT &description, int size) {
-  std::set<int> sizes;
-  for (const auto &entry : description.entries)
-    if (entry->ranks != 0)
-      sizes.insert(entry->ranks);
+  std::vector<int> sizes = shardedFor(description);
   if (sizes.empty())
     return;
-  if (!sizes.contains(size)) {
+  if (!std::ranges::binary_search(sizes, size)) {
     std::string list;
     for (int other : sizes)
       list += (list.empty() ? "" : ", ") + std::to_string(other);
@@ -39,12 +36,7 @@ static void selectVariant(DescriptionT &description, int size) {
   };
   std::erase_if(description.entries, isOther);
   std::erase_if(description.variables, isOther);
-
-  uint64_t end = 0;
-  for (const auto &variable : description.variables)
-    if (const BufferT &buffer = *variable->buffer; variable->holder.empty())
-      end = std::max(end, buffer.offset + byteCount(buffer));
-  description.state_bytes = std::min(description.state_bytes, end);
+  description.state_bytes = stateBytesOfRank(description, size);
 }
 
 static void placeBuffers(LaunchT &launch, int rank, int size) {

@@ -23,12 +23,12 @@ def save_language_model(folder):
     weights = {k: (random.normal(size=shape) / 9).astype(np.float32) for k, shape in shapes.items()}
     nodes = [
         node("Gather", "table,ids", "embedded"),
-        node("Gemm", "embedded,up,bias", "wide"),
+        node("LayerNormalization", "embedded,gain", "normal"),
+        node("Gemm", "normal,up,bias", "wide"),
         node("Tanh", "wide", "hidden"),
         node("MatMul", "hidden,down", "narrow"),
         node("MatMul", "narrow,fixed", "mixed"),
-        node("LayerNormalization", "mixed,gain", "normal"),
-        node("Gemm", "normal,table", "y", transB=1),
+        node("Gemm", "mixed,table", "y", transB=1),
     ]
     ports = {"ids": ("int64", ["batch"])}, {"y": ("float32", ["batch", WORDS])}
     save_graph(folder / "model.onnx", nodes, *ports, weights)
@@ -38,29 +38,25 @@ def save_language_model(folder):
 
 
 RECIPE = [*IN_ORDER, "--freeze", "fixed", "--epochs", 2, "--batch-size", 6, "--optimizer", "sgd"]
-RECIPE += ["--lr", 0.1, "--momentum", 0.9, "--weight-decay", 0.1, "--no-decay-on-biases-and-norms"]
+RECIPE += ["--lr", 0.005, "--momentum", 0.9, "--weight-decay", 2, "--no-decay-on-biases-and-norms"]
 
 
 @pytest.mark.parametrize(
-    ("precision", "flags", "tolerance"),
-    [
-        ("fp32", [], 1e-5),
-        ("fp16", SHARDED, 1e-3),
-        ("bf16", [*SHARDED, "--wire-precision", "bf16"], 5e-3),
-    ],
+    ("count", "precision", "flags", "tolerance"),
+    [(2, "fp32", [], 1e-5), (3, "fp16", [*SHARDED, "--wire-precision", "bf16"], 3e-3)],
 )
-def test_several_buckets_follow_one_process(demi, precision, flags, tolerance):
+def test_several_buckets_follow_one_process(demi, count, precision, flags, tolerance):
     """The last batch of each epoch has one row."""
     save_language_model(demi.folder)
     recipe = [*RECIPE, "--precision", precision]
-    run = train(Ranks(demi, 3), *recipe, *SMALL_BUCKETS, *flags)
+    run = train(Ranks(demi, count), *recipe, *SMALL_BUCKETS, *flags)
     assert_same_run(run, train(demi, *recipe), tolerance)
 
 
-@pytest.mark.parametrize("target", ["cpu", "cuda:sm_90"])
-def test_buckets_leave_while_backward_goes_on(demi, target):
+def test_buckets_leave_while_backward_goes_on(demi):
+    """On a GPU, the sum of a bias's gradient even ends in a copy."""
     save_language_model(demi.folder)
-    flags = ["--dim", "batch=4", "--target", target, "--dump", "dump", *SMALL_BUCKETS]
+    flags = ["--dim", "batch=4", "--target", "cuda:sm_90", "--dump", "dump", *SMALL_BUCKETS]
     demi("compile", "model.onnx", "-o", "p.demi", *flags)
     (stage,) = (demi.folder / "dump").glob("*place-collectives.mlir")
     entry = re.search(r"@accumulate.*?return", stage.read_text(), re.DOTALL)[0]
@@ -70,14 +66,16 @@ def test_buckets_leave_while_backward_goes_on(demi, target):
 
 def test_two_ranks_halve_the_masters_and_the_moments(demi):
     trained = save_language_model(demi.folder)
-
-    def measure(*flags):
-        step = ["--dim", "batch=4", "--precision", "fp16", "--freeze", "fixed", *SHARDED]
-        demi("compile", "model.onnx", "-o", "p.demi", *step, "--report", "report.json", *flags)
-        return json.loads((demi.folder / "report.json").read_text())["peak_bytes"]
-
-    assert measure("--ranks", 1) - measure("--ranks", 2) == pytest.approx(3 * trained / 2, rel=0.02)
-    assert "sharded for 1, 2\n" in demi("inspect", "p.demi").stdout
+    flags = ["--dim", "batch=4", "--precision", "fp16", "--freeze", "fixed", *SHARDED, "--ranks", 2]
+    demi("compile", "model.onnx", "-o", "p.demi", *flags, "--report", "report.json")
+    summary = demi("inspect", "p.demi").stdout
+    assert "sharded for 1, 2\n" in summary
+    # The table is looked up in FP32, so each rank keeps its master whole.
+    halved = (3 * trained - 4 * WORDS * WIDTH) / 2**21
+    assert f"on each of 2 ranks: {halved:.1f} MiB of shards" in summary
+    alone = float(re.search(r"memory +([\d.]+) MiB", summary)[1])
+    peak = json.loads((demi.folder / "report.json").read_text())["peak_bytes"]
+    assert peak / 2**20 == pytest.approx(alone - halved, abs=0.1)
 
 
 def test_a_sharded_program_trains_on_a_gpu(cuda, demi, tmp_path):

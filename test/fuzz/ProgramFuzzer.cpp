@@ -12,9 +12,12 @@
 #include "runtime/core/Profile.h"
 #include "runtime/core/Work.h"
 #include "runtime/data/MappedFile.h"
+#include "runtime/format/Ranks.h"
 #include "runtime/format/Text.h"
+#include "runtime/format/Validation.h"
 #include "test/fuzz/Harness.h"
 #include "test/unit/runtime/Programs.h"
+#include "test/unit/runtime/ShardedProgram.h"
 
 #include <cstring>
 #include <sstream>
@@ -91,7 +94,7 @@ static void addRareFields(format::EntryT &entry) {
 
 /// Each launch has a program of its own, in which more changes hit it.
 std::vector<std::string> fuzz::makeSeeds() {
-  std::vector<std::string> seeds;
+  std::vector<std::string> seeds = {seedOf(test::shardedProgram())};
   StepFlags flags;
   flags.freeze = {"embed"};
   flags.labelSmoothing = 0.5;
@@ -117,6 +120,29 @@ std::vector<std::string> fuzz::makeSeeds() {
   return seeds;
 }
 
+/// A library of collectives is told only the size of a part.
+static void bindToLastRank(Program program, int size) {
+  try {
+    bindToRank(program.description, size - 1, size);
+    validate(program, "", /*isBound=*/true);
+  } catch (const Error &) {
+    return;
+  }
+  for (const auto &entry : program.description.entries) {
+    for (const auto &launch : entry->launches) {
+      const format::CollectiveT *op = launch->operation.AsCollective();
+      if (!op || op->kind == format::CollectiveKind::AllReduce)
+        continue;
+      size_t in = byteCount(*launch->inputs[0]),
+             out = byteCount(*launch->outputs[0]);
+      fuzz::require(op->kind == format::CollectiveKind::AllGather
+                        ? in * size == out
+                        : in == out * size,
+                    "the parts of all ranks make the whole");
+    }
+  }
+}
+
 void fuzz::exercise(std::string_view input) {
   std::filesystem::path path = fileWith(sealed(std::string(input)), "x.demi");
   Program program = readProgram(path);
@@ -133,6 +159,8 @@ void fuzz::exercise(std::string_view input) {
   std::string text = stream.str();
   std::erase(text, '\n');
   require(escaped(text) == text, "a description is safe for a terminal");
+  for (int size : {1, 2, 3})
+    bindToLastRank(program, size);
 }
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t maxSize);

@@ -1,6 +1,6 @@
 add_library(DemiTestKernels MODULE Kernels.cpp)
 
-add_library(DemiTestPrograms STATIC Programs.cpp)
+add_library(DemiTestPrograms STATIC Programs.cpp ShardedProgram.cpp)
 target_link_libraries(DemiTestPrograms PUBLIC DemiRuntime Catch2::Catch2)
 target_compile_definitions(DemiTestPrograms PRIVATE
   DEMI_TEST_KERNELS="$<TARGET_FILE:DemiTestKernels>")

@@ -3,6 +3,7 @@
 #include "runtime/format/Ranks.h"
 #include "runtime/format/Validation.h"
 #include "test/unit/runtime/Programs.h"
+#include "test/unit/runtime/ShardedProgram.h"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -18,40 +19,6 @@ namespace {
 // The variables and entries of `shardedProgram`.
 enum { Sum, Weight, Moment, ShardOf2, ShardOf3 };
 enum { Batch, OtherBatch, UpdateOf2, UpdateOf3 };
-
-BufferT partOf(BufferT whole, int ranks) {
-  whole.shape[0] /= ranks;
-  whole.per_rank = true;
-  return whole;
-}
-
-Program shardedProgram() {
-  constexpr int64_t size = 96;
-  ProgramBuilder b;
-  DescriptionT &description = b.program.description;
-  BufferT sum = b.variable("sum", Role::Accumulator, {F32, {size}});
-  BufferT weight = b.variable("w", Role::Parameter, {F32, {size}});
-  b.variable("moment", Role::Moment, {F32, {9, 10}});
-  description.variables.back()->holder = "moments";
-  description.variables.back()->start = 6;
-  for (int i = 0; i < 2; ++i) {
-    b.beginEntry(EntryKind::Accumulate);
-    b.launch(CollectiveT{{}, CollectiveKind::ReduceScatter}, {sum},
-             {partOf(sum, 1)});
-  }
-  for (int ranks : {2, 3}) {
-    b.variable("moments", Role::Bucket, {F32, {size / ranks}});
-    description.variables.back()->ranks = ranks;
-    b.beginEntry(EntryKind::Update);
-    b.entry().ranks = ranks;
-    b.launch(CopyT(), {partOf(sum, ranks)}, {partOf(weight, ranks)});
-    b.launch(CollectiveT{{}, CollectiveKind::AllGather},
-             {partOf(weight, ranks)}, {weight});
-    BufferT norm = b.output("grad_norm", F32, {});
-    b.launch(CollectiveT{{}, CollectiveKind::AllReduce}, {norm}, {norm});
-  }
-  return std::move(b.program);
-}
 
 } // namespace
 
@@ -115,6 +82,9 @@ TEST_CASE("a program that would go wrong on some rank is refused") {
   expect("does not fit its whole");
   launch(Batch, 0).inputs[0]->shape = launch(Batch, 0).outputs[0]->shape = {64};
   expect("its ranks cannot share");
+  description.scratch_bytes = description.state_bytes;
+  launch(Batch, 0).inputs[0]->arena = Arena::Scratch;
+  expect("exchanges what is not state");
   launch(UpdateOf3, 0).outputs[0]->offset = variable(ShardOf3).buffer->offset;
   expect("outside its arena");
   launch(UpdateOf2, 0).inputs[0]->shape = {40};
