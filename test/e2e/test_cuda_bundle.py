@@ -15,12 +15,14 @@ from children import Children, Failure
 from conftest import BIN
 from correctness import Checks
 from host import Host
+from ranks import MPIRUN
 from safetensors.numpy import load_file, save_file
 from speed import compare_first_steps
 
 TOOLS = Path(__file__).parents[2] / "tools" / "gpu-check"
 KERNELS = ["case-gather-backward", "mid-attention-dropout-bf16", "mid-softmax-515x128-fp16"]
 PROGRAMS = [*(f"kernels/{name}" for name in KERNELS), "training/overflow", "models/gpt2"]
+PROGRAMS += ["ranks/overflow-fp16-sharded"]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,8 @@ def rehearse(cuda, bundle, *flags, demi_run=BIN / "demi-run"):
     out = bundle.parent / "results"
     command = [sys.executable, bundle / "check.py", "--stand-ins", cuda.need("stand-ins")]
     command += ["--demi-run", demi_run, "--out", out, *flags]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    env = os.environ | {"PATH": f"{Path(MPIRUN).parent}:{os.environ['PATH']}"}
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     assert not result.stderr
     assert "REHEARSAL" in result.stdout and "REHEARSAL" in (out / "summary.txt").read_text()
     return result, json.loads((out / "figures.json").read_text())
@@ -59,6 +62,8 @@ def test_every_stage_passes(cuda, bundle):
     assert result.returncode == 0, result.stdout
     names = [*KERNELS, "overflow-fp16", "gpt2"]
     assert verdicts(figures, "kernels", "training", "demi") == dict.fromkeys(names, True)
+    ranks = [f"overflow-fp16-sharded, {count}" for count in ("1 rank", "2 ranks")]
+    assert verdicts(figures, "nccl") == dict.fromkeys(ranks, True)
     assert figures["rehearsal"]
     sides = figures["speeds"]["gpt2"]
     assert {side: len(sides[side]["step_ms"]) for side in sides} == dict.fromkeys(

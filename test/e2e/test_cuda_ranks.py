@@ -11,6 +11,8 @@ from linear import logged, save_graph
 from onnx_graphs import node
 from ranks import Ranks
 from safetensors.numpy import load_file
+from test_overflows import events
+from test_ranks import save_spiking_model
 
 # 19 rows end in a batch of one, which leaves all ranks but the first with none.
 LOOP = ["--data", "data.npz", "--no-shuffle", "--batch-size", 6, "--epochs", 2, "--lr", 0.02]
@@ -48,13 +50,13 @@ def on_gpus(compiled, cuda, demi_run, tmp_path):
     """Makes a command of `count` ranks. Each first runs `prelude`, with its `$rank`."""
     shutil.copytree(compiled, tmp_path, dirs_exist_ok=True)
 
-    def make(count, prelude="", gpus=None):
-        env = cuda.stand_ins(devices=gpus or count, kernels=compiled) | {"TMPDIR": tmp_path}
+    def make(count, prelude="", tool=demi_run):
+        env = cuda.stand_ins(devices=count, kernels=tmp_path) | {"TMPDIR": tmp_path}
         lines = ["#!/bin/sh", "rank=${OMPI_COMM_WORLD_RANK:-0}"]
         lines += [f"export {name}='{value}'" for name, value in env.items()]
         lines += ["export DEMI_STAND_IN_COUNTS=counts-$rank", prelude]
         script = tmp_path / "rank"
-        script.write_text("\n".join([*lines, f"exec '{demi_run.path}' \"$@\" --no-autotune\n"]))
+        script.write_text("\n".join([*lines, f"exec '{tool.path}' \"$@\" --no-autotune\n"]))
         script.chmod(0o755)
         command = Command(script, tmp_path)
         return Ranks(command, count) if count > 1 else command
@@ -97,6 +99,16 @@ def test_training_follows_one_cpu(on_gpus, demi, count, program, prelude):
     compare_logs(log, expected_log, precision)
     for name, weight in expected_weights.items():
         np.testing.assert_allclose(weights[name], weight, atol=1e-5 if program == "whole" else 5e-3)
+
+
+def test_ranks_trace_and_widen_with_one_communicator(on_gpus, demi):
+    save_spiking_model(demi.folder, 1e6)
+    flags = ["model.onnx", "--precision", "fp16", "--shard-optimizer"]
+    log, _ = train(on_gpus(2, tool=demi), *flags, "--target", "cuda", "--dump", "dump")
+    assert [(step, event["action"]) for step, event in events(log).items()] == [(2, "widened")]
+    counts = json.loads((demi.folder / "counts-1").read_text())
+    assert (counts["violations"], counts["ncclCommInitRank"]) == (0, 1)
+    compare_logs(log, train(demi, *flags)[0], "fp16")
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,13 @@ HEADERS = ["flatbuffers", "xxhash.h", "nlohmann", "CLI", "indicators"]
 NETWORKS = ["mlp", "cnn", "bert", "fused-bert", "gpt2", "padded-gpt2"]
 RUNS = [(name, precision) for name in NETWORKS for precision in ("fp32", "fp16", "bf16")]
 RUNS += [("overflow", "fp16"), ("recipe", "fp16")]
+# Two ranks must do as one process does, so these have no dropout or batch norm.
+RANK_RUNS = {
+    "overflow-fp16": [],
+    "overflow-fp16-sharded": ["--shard-optimizer", "--ranks=2"],
+    "bert-bf16": ["--wire-precision=bf16"],
+    "bert-bf16-sharded": ["--shard-optimizer", "--ranks=2"],
+}
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -63,6 +70,15 @@ def export_once(script: Command, sources: list[Path], folder: Path, names: Itera
     run(sys.executable, *script, folder, *stale)
     for name in stale:
         stamps[name].write_text(digest)
+
+
+def add_shares(flag: str, ranks: int) -> str:
+    """Adds to a list of batch sizes those that each rank has of them."""
+    if not (given := flag.partition("--dim=batch=")[2]):
+        return flag
+    sizes = list(map(int, given.split(",")))
+    sizes += [(size + rank) // ranks for size in sizes for rank in range(ranks)]
+    return "--dim=batch=" + ",".join(map(str, dict.fromkeys(sizes)))
 
 
 @dataclass
@@ -110,10 +126,12 @@ class Bundle:
         # The other libraries come from one environment.
         copy_into(headers, (Path(found["DEMI_FLATBUFFERS_INCLUDE_DIR"], name) for name in HEADERS))
 
-    def compile(self, model: Path, precision: str, program: Path) -> None:
+    def compile(self, model: Path, precision: str, program: Path, ranks: int = 1) -> None:
         program.parent.mkdir(exist_ok=True)
         program.unlink(missing_ok=True)
         flags = json.loads(model.with_suffix(".json").read_text())["compile"]
+        if ranks > 1:
+            flags = [add_shares(flag, ranks) for flag in flags] + RANK_RUNS[program.stem]
         flags += ["--target", self.options.target, "--precision", precision]
         if self.options.rehearsal:
             flags += ["--dump", self.folder / "dumps" / f"{program.parent.name}-{program.stem}"]
@@ -137,11 +155,11 @@ class Bundle:
             {f"{n}-{p}": partial(self.add_model, folder / f"{n}.onnx", p) for n, p in pairs}
         )
 
-    def add_run(self, model: Path, precision: str) -> None:
-        program = self.folder / "training" / f"{model.stem}-{precision}.demi"
+    def add_run(self, model: Path, precision: str, name: str) -> None:
+        program = self.folder / f"{name}.demi"
         if not program.with_suffix(".json").exists():
             self.add_answer(model, precision, program)
-        self.compile(model, precision, program)
+        self.compile(model, precision, program, 2 if name.startswith("ranks/") else 1)
 
     def add_answer(self, model: Path, precision: str, program: Path) -> None:
         """Trains on the CPU."""
@@ -160,11 +178,16 @@ class Bundle:
 
     def add_runs(self) -> None:
         folder, tests = self.cache / "training", ROOT / "test/e2e"
-        pairs = [pair for pair in RUNS if self.wants("training/{}-{}".format(*pair))]
+        runs = {f"training/{n}-{p}": (n, p) for n, p in RUNS}
+        runs |= {f"ranks/{name}": (name.split("-")[0], name.split("-")[1]) for name in RANK_RUNS}
+        runs = {name: pair for name, pair in runs.items() if self.wants(name)}
         sources = [tests / "cuda_runs.py", tests / "networks.py", HERE / "timed_models.py"]
-        export_once([sources[0]], sources, folder, dict(pairs))
+        export_once([sources[0]], sources, folder, dict(runs.values()))
         self.make_all(
-            {f"{n}-{p}": partial(self.add_run, folder / f"{n}.onnx", p) for n, p in pairs}
+            {
+                run: partial(self.add_run, folder / f"{n}.onnx", p, run)
+                for run, (n, p) in runs.items()
+            }
         )
 
     def add_kernels(self) -> None:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Checks demi's CUDA back end on this machine's GPU, and times it beside PyTorch.
 
-It needs CUDA 13, cuDNN 9, CMake and g++; the timings also need PyTorch, torchvision, Transformers
-and safetensors. The status is 0 if every check passed and every speed met its target.
+It needs CUDA 13, cuDNN 9, NCCL, CMake and g++; the timings also need PyTorch, torchvision,
+Transformers and safetensors. The status is 0 if every check passed and every speed met its target.
 """
 
 import argparse
@@ -14,8 +14,9 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,14 @@ from children import Children, Failure
 from correctness import Checks, find_runs
 from findings import Findings
 from host import BUNDLE, Host, library_environment, stand_in_environment
+from nccl import check_nccl, find_rank_runs
 from speed import Comparison
 
 STAGES = {
     "build": "build the runtime, which the other stages of demi's do anyway",
     "checks": "kernels and training runs, against a CPU's answers",
     "sanitizer": "some of those under memcheck and racecheck",
+    "nccl": "training runs through NCCL, on one rank and, given two GPUs and mpirun, on two",
     "pytorch": "time PyTorch, eager and compiled",
     "demi": "time demi, and compare its first steps with PyTorch's",
     "profile": "write the time of each launch to profile.txt",
@@ -83,6 +86,14 @@ def unpack_kernels(work: Path) -> list[Path]:
     return sorted((work / "kernels" / name).with_suffix(".demi") for name in answers)
 
 
+@contextmanager
+def lock_gpu(host: Host) -> Iterator[None]:
+    """PyTorch takes this lock while cuDNN times its kernels."""
+    with (host.work / "gpu.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
 def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> None:
     kernels, runs = (
         [path for path in paths if options.match.search(path.stem)]
@@ -100,9 +111,7 @@ def run_checks(options: argparse.Namespace, host: Host, findings: Findings) -> N
         findings.remarks.append("compute-sanitizer did not run, since it needs a GPU")
     elif "sanitizer" in options.only:
         jobs += checks.sanitizer_jobs()
-    # PyTorch takes this lock while cuDNN times its kernels.
-    with (host.work / "gpu.lock").open("w") as lock, ThreadPoolExecutor(processes) as pool:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with lock_gpu(host), ThreadPoolExecutor(processes) as pool:
         try:
             for job in [pool.submit(job) for job in jobs]:
                 job.result()
@@ -157,6 +166,11 @@ def run_stages(options: argparse.Namespace, host: Host, findings: Findings) -> N
             run_checks(options, host, findings)
         except (Failure, OSError) as failure:
             findings.add("set-up", "checks", False, str(failure))
+    if has_runtime and "nccl" in stages:
+        announce("Checking NCCL")
+        runs = [run for run in find_rank_runs() if options.match.search(run.stem)]
+        with lock_gpu(host):
+            check_nccl(Checks(host, findings, [], runs))
     for comparison in comparisons:
         for mode in list(comparison.workers):
             announce(f"Waiting for PyTorch: {comparison.model}, {mode}")

@@ -111,13 +111,16 @@ class Checks:
         program = run.with_suffix(".demi")
         return [self.host.demi_run, "train", program, "--data", data, *facts["flags"]]
 
-    def check_training(self, run: Path) -> str:
+    def check_training(
+        self, run: Path, launcher: Command = (), switches: dict[str, str] | None = None
+    ) -> str:
         facts = json.loads(run.read_text())
         with tempfile.TemporaryDirectory(dir=self.host.work) as folder:
             log = Path(folder, "log.jsonl")
             flags: Command = ["--eval-data", run.with_name(facts["data"]), "--log", log]
-            command = [*self.train_command(run), *flags]
-            output = self.host.children.run(command, self.host.environment, 2 * PATIENCE_SECONDS)
+            command = [*launcher, *self.train_command(run), *flags]
+            environment = self.host.environment | (switches or {})
+            output = self.host.children.run(command, environment, 2 * PATIENCE_SECONDS)
             details = compare_logs(read_log(log), facts["log"], facts["precision"])
         loss, wanted = last_eval_loss(output), facts["eval_loss"]
         if not abs(loss - wanted) <= BOUNDS[facts["precision"]][0] * facts["log"][0]["loss"]:

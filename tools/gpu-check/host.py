@@ -20,8 +20,9 @@ def find_toolkits() -> list[Path]:
 
 
 def find_wheels() -> list[Path]:
-    """pip's nvidia-* packages. Those of CUDA 13 share a folder, but for cuDNN."""
-    places = [Path(entry, "nvidia", name) for entry in sys.path for name in ("cudnn", "cu13")]
+    """pip's nvidia-* packages. Those of CUDA 13 share a folder, but for cuDNN and NCCL."""
+    names = ("cudnn", "nccl", "cu13")
+    places = [Path(entry, "nvidia", name) for entry in sys.path for name in names]
     return [place for place in places if place.is_dir()]
 
 
