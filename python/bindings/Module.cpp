@@ -6,15 +6,18 @@
 
 #include "python/bindings/Arrays.h"
 #include "python/bindings/Callbacks.h"
+#include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Settings.h"
+#include "runtime/data/Conversion.h"
 #include "runtime/data/Safetensors.h"
 #include "runtime/format/OutputFile.h"
 #include "runtime/train/CheckpointFolder.h"
 #include "runtime/train/StepLog.h"
 #include "runtime/train/Weights.h"
 
+#include <charconv>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <unistd.h>
@@ -59,6 +62,7 @@ public:
   }
 
   nb::tuple step(int64_t variant, const nb::list &tensors);
+  std::vector<std::string> takeWarnings();
   bool resume(const fs::path &folder);
   fs::path saveCheckpoint(const fs::path &folder);
 
@@ -74,10 +78,20 @@ private:
   fs::path logPath;
   std::optional<StepLog> log;
   pid_t process = getpid();
-  bool isBusy = false;
+  bool isBusy = false, hasStepped = false;
+  /// A warning that has yet to be taken.
+  std::string labelShift;
 };
 
 } // namespace
+
+/// As the log spells it, so that a rate of 0.001 reads back as 0.001.
+static double shortest(float value) {
+  char text[32];
+  double result = value;
+  std::from_chars(text, std::to_chars(text, std::end(text), value).ptr, result);
+  return result;
+}
 
 BoundSession::BoundSession(Program &program, const Request &request,
                            const fs::path &name, int64_t variant,
@@ -119,6 +133,10 @@ nb::tuple BoundSession::step(int64_t variant, const nb::list &tensors) {
     milliseconds = std::chrono::duration<double, std::milli>(
                        Clock::now() - callbacks.elapsed - start)
                        .count();
+    if (!std::exchange(hasStepped, true)) {
+      DataFile first("the first batch", batches.front());
+      labelShift = findLabelShift(session.description(), first);
+    }
     if (log)
       log->append(taken, milliseconds);
     return taken;
@@ -130,11 +148,20 @@ nb::tuple BoundSession::step(int64_t variant, const nb::list &tensors) {
                               node.empty() ? nb::none() : nb::cast(node),
                               std::string(actionOf(result)));
   }
-  return nb::make_tuple(nb::make_tuple(result.step, result.loss,
-                                       result.learningRate, result.lossScale,
-                                       result.gradientNorm, result.skipped,
-                                       milliseconds),
+  return nb::make_tuple(nb::make_tuple(result.step, shortest(result.loss),
+                                       shortest(result.learningRate),
+                                       result.lossScale,
+                                       shortest(result.gradientNorm),
+                                       result.skipped, milliseconds),
                         overflow);
+}
+
+std::vector<std::string> BoundSession::takeWarnings() {
+  // This follows every step, and to give up the GIL may be to wait for it.
+  std::vector<std::string> warnings = session->takeWarnings();
+  if (!labelShift.empty())
+    warnings.push_back(std::exchange(labelShift, ""));
+  return warnings;
 }
 
 bool BoundSession::resume(const fs::path &folder) {
@@ -187,6 +214,17 @@ static nb::dict describe(const RunRecord &record) {
              "warnings"_a = record.warnings));
 }
 
+static void setWeights(Program &program, const nb::dict &tensors) {
+  Loan loan;
+  for (const Array &array : loan.borrow(tensors))
+    for (const auto &variable : program.description.variables)
+      if (isWeight(variable->role) && variable->data_offset >= 0 &&
+          variable->name == array.origin.name &&
+          variable->buffer->shape == array.shape)
+        copyArray(array, variable->buffer->type,
+                  program.data.data() + variable->data_offset);
+}
+
 static void translateErrors() {
   // The classes are kept for as long as the process lives.
   PyObject *classes = nb::module_::import_("demi._errors").release().ptr();
@@ -222,6 +260,11 @@ static void bindRequests(nb::module_ &module) {
            [](const Request &request) {
              return outputFormat(request, {".safetensors", ".onnx"});
            })
+      .def("check_gpu",
+           [](const Request &request) {
+             if (request.step.target.starts_with("cuda"))
+               findGpuTarget(request.device.value_or(0));
+           })
       .def("check_files", [](const Request &request) {
         std::vector<fs::path> inputs;
         if (!request.weights.empty())
@@ -256,6 +299,7 @@ static void bindPrograms(nb::module_ &module) {
   nb::class_<Program>(module, "Program")
       .def_static("read", readProgram, withoutGil)
       .def_static("read_checked", readCheckedProgram, withoutGil)
+      .def("set_weights", setWeights)
       .def_ro("description", &Program::description);
 }
 
@@ -290,12 +334,15 @@ static void bindSessions(nb::module_ &module) {
              self.work(variant, tensors, &Session::measureRanges);
            })
       .def_prop_rw(
-          "lr", [](Self self) { return self.work(&Session::learningRate); },
+          "lr",
+          [](Self self) { return shortest(self.work(&Session::learningRate)); },
           [](Self self, float rate) {
             self.work([&](Session &session) { session.setLearningRate(rate); });
           })
       .def("weights",
            [](Self self) { return toNumpy(self.work(&Session::weights)); })
+      .def("graph_state",
+           [](Self self) { return toNumpy(self.work(&Session::graphState)); })
       .def("set_weights",
            [](Self self, Tensors tensors) {
              Loan loan;
@@ -316,8 +363,7 @@ static void bindSessions(nb::module_ &module) {
                    })
       .def("record",
            [](Self self) { return describe(self.work(&Session::record)); })
-      .def("take_warnings",
-           [](Self self) { return self.work(&Session::takeWarnings); });
+      .def("take_warnings", &BoundSession::takeWarnings);
 }
 
 NB_MODULE(_native, module) {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,9 @@ def run(
     purpose: Purpose = "train"
     if command == "optimize" or keywords.get("loss") == "none":
         purpose = "predict"
-    with closing(Compiler()) as compiler:
+    with closing(Compiler(model)) as compiler:
         if samples is not None:
-            keywords["calibrate"] = compiler.folder / "calibrate"
+            keywords["calibrate"] = compiler.folder / "calibration data"
         # Before an export, which takes seconds.
         _native.Request(spell(command, Path("module"), keywords))
         source: Source | None = None
@@ -90,7 +90,7 @@ def compile(
     dim: Dimensions | None = None,
     target: str | None = None,
     precision: str | None = None,
-    loss: str | None = None,
+    loss: str | Callable[..., Any] | None = None,
     class_axis: int | None = None,
     shift_labels: bool = False,
     label_smoothing: float | None = None,

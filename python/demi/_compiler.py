@@ -47,7 +47,7 @@ def raise_or_warn(status: int, text: str) -> None:
         kind, _, rest = message.rstrip().partition(": ")
         if kind == "error" and status == 2:
             raise UsageError(re.sub(r"\nnote: see '.*--help'$", "", rest))
-        if kind == "error" and status == 1:
+        if kind == "error":
             raise Error(rest)
         if kind in ("warning", "note"):
             warn(rest)
@@ -61,7 +61,8 @@ def raise_or_warn(status: int, text: str) -> None:
 class Compiler:
     """Each job is a process of its own, so its memory is given back and Ctrl-C can stop it."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any) -> None:
+        self._alias = type(model).__name__
         self._folder: Path | None = None
         self._finalizer: weakref.finalize[..., Compiler] | None = None
 
@@ -78,22 +79,30 @@ class Compiler:
             self._finalizer()
         self._folder = None
 
-    def shorten(self, value: Any) -> Any:
+    def _shorten(self, value: Any) -> Any:
         """Messages and the cache's keys hold paths, and have no use for a random folder."""
-        if self._folder and isinstance(value, Path) and value.is_relative_to(self._folder):
-            return value.relative_to(self._folder)
-        return value
+        is_own = isinstance(value, Path) and value.parent == self._folder
+        return Path(value.name) if is_own else value
+
+    def _rename(self, model: Path) -> Path:
+        """Messages and reports are to call each trace of a module by the module's name."""
+        if model.parent != self._folder:
+            return model
+        link = model.with_name(self._alias)
+        link.unlink(missing_ok=True)
+        link.symlink_to(model.name)
+        return Path(link.name)
 
     @contextmanager
     def run(
         self, action: str, command: str, model: Path, keywords: Mapping[str, Any], /, **order: Any
     ) -> Iterator[Path]:
         """Gives the folder of the job's results."""
-        flags = {name: self.shorten(value) for name, value in keywords.items()}
+        flags = {name: self._shorten(value) for name, value in keywords.items()}
         with temporary_folder() as folder:
             order |= {"version": PROTOCOL_VERSION, "parent": os.getpid(), "action": action}
             (folder / "job.json").write_text(json.dumps(order))
-            status = self._wait(folder, spell(command, self.shorten(model), flags))
+            status = self._wait(folder, spell(command, self._rename(model), flags))
             raise_or_warn(status, (folder / "stderr").read_text("utf-8", errors="replace"))
             yield folder
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -21,8 +21,11 @@ def quote(names: Any) -> str:
 
 
 class FileSource:
-    def __init__(self, path: Path, inputs: Mapping[str, list[int | str] | None]) -> None:
+    def __init__(
+        self, path: Path, inputs: Mapping[str, list[int | str] | None], fingerprint: str = ""
+    ) -> None:
         """An axis in `inputs` is a size or a name, which may be empty."""
+        self.fingerprint = fingerprint
         self._graph = Graph(path)
         self._inputs = inputs
         self._names = list(dict.fromkeys([*inputs, "labels"]))
@@ -75,7 +78,7 @@ class FileSource:
     def name_weights(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         return state
 
-    def write_back(self, weights: Arrays, module: Any, steps: int) -> None:
+    def write_back(self, weights: Arrays, module: Any) -> None:
         if not hasattr(module, "state_dict"):
             raise UsageError("write_back needs the torch.nn.Module that the model came from")
         state = module.state_dict()
@@ -97,5 +100,5 @@ class FileSource:
         weights: Arrays,
         differentiate: Callable[[Call], Gradients],
         **options: Any,
-    ) -> Any:
+    ) -> NoReturn:
         raise UsageError("verify compares with PyTorch, so the trainer must be made from a module")

@@ -10,7 +10,7 @@ from demi import _native
 from demi._compiler import Compiler, read_reply
 from demi._errors import Error
 from demi._flags import merge
-from demi._source import Call, Graph, Purpose, Source
+from demi._source import Arrays, Call, Graph, Purpose, Source
 from demi._tensors import Arguments, all_dense
 
 #: A name, a shape, and whether the elements are floats.
@@ -49,13 +49,15 @@ class Programs:
     """The session calls this back, so it must not refer to the session."""
 
     def __init__(
-        self, source: Source, compiler: Compiler, keywords: dict[str, Any], facts: Mapping[str, Any]
+        self,
+        source: Source,
+        compiler: Compiler,
+        keywords: dict[str, Any],
+        repeat: Mapping[str, Any],
     ) -> None:
-        """`facts` are what a "check" job replied."""
+        """`repeat` is the part of a "check" job's reply that each compilation needs."""
         self._source, self._compiler, self._keywords = source, compiler, keywords
-        self._facts = {
-            key: facts[key] for key in facts.keys() & {"fingerprint", "has_loss", "policy"}
-        }
+        self._repeat = repeat
         self._plans: dict[Any, dict[str, Any]] = {}
         self._shapes: dict[Purpose, set[object]] = {}
         #: Those of the call under way.
@@ -64,6 +66,8 @@ class Programs:
         self.widened: list[str] = []
         #: The constants of graphs, which a program cannot tell from frozen weights.
         self.constants: set[str] = set()
+        #: New values for weights that no program has read yet.
+        self.loaded: Arrays = {}
         #: Those that the trainer has yet to give.
         self.warnings: list[str] = []
 
@@ -87,9 +91,11 @@ class Programs:
             held=[name for name in held if graph.weights is None or name in graph.weights],
             widened=self.widened,
             reference=reference,
-            **self._facts,
+            fingerprint=self._source.fingerprint,
+            **self._repeat,
         ) as folder:
             program, plan = _native.Program.read(folder / "program.demi"), read_reply(folder)
+        program.set_weights(self.loaded)
         if graph.weights is not None:
             self.constants |= program.description.weights.keys() - graph.weights
         return program, plan
@@ -124,7 +130,7 @@ class Programs:
             )
         return program
 
-    def plan(self, kind: str, batch: Batch, running: _native.Description) -> dict[str, Any]:
+    def plan(self, kind: str, batch: Batch, running: _native.Description | None) -> dict[str, Any]:
         """The report of the latest program for that kind of call."""
         known = self._plans.get(batch.call.key)
         if known is None or (PURPOSES[kind] == "train" and not known["trains"]):

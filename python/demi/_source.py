@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 from numpy.typing import NDArray
 
 from demi._errors import UsageError
+from demi._verification import Verification
 
 Arrays = dict[str, NDArray[Any]]
 Purpose = Literal["train", "evaluate", "predict"]
@@ -24,8 +25,6 @@ class Call:
     tensors: dict[str, Any]
     #: Whatever else shapes the graph, beside the tensors' names and shapes.
     key: Hashable = None
-    #: For the source's own use.
-    context: Any = None
 
 
 @dataclass(slots=True)
@@ -52,6 +51,9 @@ class Gradients:
 
 
 class Source(Protocol):
+    #: Identifies the model in a checkpoint.
+    fingerprint: str
+
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], purpose: Purpose) -> Call:
         """Names the tensors of a call. It runs in every step."""
 
@@ -70,8 +72,8 @@ class Source(Protocol):
     def name_weights(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """The inverse of `state_dict`."""
 
-    def write_back(self, weights: Arrays, module: Any, steps: int) -> None:
-        """`weights` are views, which last for this call. `steps` counts the batches trained on."""
+    def write_back(self, weights: Arrays, module: Any) -> None:
+        """`weights` are views, which last for this call."""
 
     def verify(
         self,
@@ -79,7 +81,7 @@ class Source(Protocol):
         weights: Arrays,
         differentiate: Callable[[Call], Gradients],
         **options: Any,
-    ) -> Any:
+    ) -> Verification:
         """Compares what `differentiate` finds with what the model's own framework does.
 
         `weights` are copies of the trainer's. `differentiate` changes nothing. It calls `export`

@@ -18,8 +18,11 @@ DLPACK_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
 
 
 def from_torch(name: str, tensor: Any, torch: Any) -> Any:
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
-        raise Error(f"array '{name}' is not a dense tensor with values")
+    try:
+        return tensor.numpy()
+    except (TypeError, RuntimeError):
+        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+            raise Error(f"array '{name}' is not a dense tensor with values") from None
     if tensor.dtype == torch.bfloat16:
         return tensor.detach().cpu().resolve_neg().contiguous()
     try:
@@ -51,7 +54,7 @@ def as_dense(name: str, value: Any) -> Any:
             value = from_torch(name, value, torch)
         elif hasattr(value, "__dlpack__"):
             value = from_dlpack(name, value)
-        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
             return value
     try:
         array = np.asarray(value, order="C")
@@ -103,7 +106,8 @@ def count_rows(value: Any) -> int:
     if is_nest(value):
         members = value.values() if isinstance(value, Mapping) else value
         return next(filter(None, map(count_rows, members)), 0)
-    return len(value) if isinstance(value, list) or getattr(value, "shape", ()) else 0
+    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+    return int(shape[0]) if shape else 0
 
 
 def split(args: tuple[Any, ...], kwargs: dict[str, Any], parts: int) -> Iterator[Arguments]:

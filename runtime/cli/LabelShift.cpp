@@ -6,7 +6,6 @@
 #include "runtime/data/Conversion.h"
 #include "runtime/format/Text.h"
 
-#include <iostream>
 #include <numeric>
 
 namespace demi {
@@ -41,41 +40,42 @@ static bool repeatTokens(const Array &labels, const Array &tokens,
   return compared >= leastLabels;
 }
 
-void warnOfLabelShift(const format::DescriptionT &description, DataFile &data) {
+std::string findLabelShift(const format::DescriptionT &description,
+                           DataFile &data) {
   auto entry = std::ranges::find_if(description.entries, [](auto &candidate) {
     return candidate->kind == format::EntryKind::Train ||
            candidate->kind == format::EntryKind::Accumulate;
   });
   if (description.loss != "cross-entropy" ||
       entry == description.entries.end() || !data.contains(labelsName))
-    return;
+    return {};
   const auto &ports = (*entry)->inputs;
   auto classes = std::ranges::find(ports, labelsName, &format::PortT::name);
   if (classes == ports.end() || !(*classes)->range)
-    return;
+    return {};
 
   bool shifts = readSettings(description).value_or(StepFlags()).shiftLabels;
   const Array &labels = *data.require({labelsName}).front();
   for (const auto &port : ports) {
     // The range of token ids is that of the table which they index.
-    if (port == *classes || port->buffer->type != format::ElementType::I64 ||
+    if (port == *classes || !data.contains(port->name) ||
+        port->buffer->type != format::ElementType::I64 ||
         (port->range && port->range->max != (*classes)->range->max))
       continue;
     const Array &tokens = *data.require({port->name}).front();
     if (tokens.shape.size() < 2 || tokens.shape != labels.shape ||
         !repeatTokens(labels, tokens, /*ahead=*/shifts))
       continue;
-    std::cerr << "warning: " << escaped(data.path().string()) << ": 'labels' ";
+    std::string subject = escaped(data.path().string()) + ": 'labels' ";
     if (shifts)
-      std::cerr << "is " << quoted(port->name)
-                << " shifted already, so the model learns to predict two "
-                   "tokens ahead\nnote: compile without --shift-labels\n";
-    else
-      std::cerr << "repeats " << quoted(port->name)
-                << ", so the model learns to copy its input\n"
-                   "note: a causal language model needs --shift-labels\n";
-    return;
+      return subject + "is " + quoted(port->name) +
+             " shifted already, so the model learns to predict two tokens "
+             "ahead\nnote: compile without --shift-labels";
+    return subject + "repeats " + quoted(port->name) +
+           ", so the model learns to copy its input\n"
+           "note: a causal language model needs --shift-labels";
   }
+  return {};
 }
 
 } // namespace demi

@@ -8,10 +8,11 @@
 
 namespace demi {
 
-/// Warns if a language model's labels are shifted by neither the data nor the
-/// program, or by both. Either run would go well and teach the wrong thing.
+/// A warning if a language model's labels are shifted by neither the data nor
+/// the program, or by both. Either run would go well and teach the wrong thing.
 /// The data has passed the `Trainer`'s checks.
-void warnOfLabelShift(const format::DescriptionT &description, DataFile &data);
+std::string findLabelShift(const format::DescriptionT &description,
+                           DataFile &data);
 
 } // namespace demi
 

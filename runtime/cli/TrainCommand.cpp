@@ -14,6 +14,7 @@
 #include "runtime/train/Weights.h"
 
 #include <chrono>
+#include <iostream>
 #include <unistd.h>
 
 namespace fs = std::filesystem;
@@ -235,7 +236,9 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
   noteUnusedArrays(data.train, inputs);
   if (data.eval && data.eval->path() != data.train.path())
     noteUnusedArrays(*data.eval, inputs);
-  warnOfLabelShift(runtime.description(), data.train);
+  if (std::string shift = findLabelShift(runtime.description(), data.train);
+      !shift.empty())
+    std::cerr << "warning: " << shift << "\n";
 
   std::optional<StopSignals> signals;
   if (checkpointer)
@@ -257,6 +260,8 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
 
   runtime.releaseViews();
   takeSteps(commentary);
+  // Another rank may have failed in the last step, which then must not count.
+  peers.meet();
   history.widened = trainer.progress().widened;
   if (!history.widened.empty())
     history.policy = formatWideningPolicy(history.widened);

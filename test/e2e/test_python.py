@@ -114,7 +114,7 @@ def test_a_run_is_the_command_lines_bit_for_bit(demi, tmp_path):
         for row, start in zip(rows, [0, 4, 8] * 2, strict=True):
             result = trainer.step(mlp.X[start : start + 4], mlp.LABELS[start : start + 4])
             for key in row.keys() - {"step_ms"}:
-                assert getattr(result, key) == np.float32(row[key]), key
+                assert getattr(result, key) == row[key], key
         trainer.save("b.onnx")
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
     logged = [json.loads(line) for line in (tmp_path / "b.jsonl").read_text().splitlines()]
@@ -395,6 +395,52 @@ def test_a_node_that_overflows_is_widened(tmp_path):
         "fp32",
         "a",
     )
+
+
+def test_a_training_graph_is_saved_with_its_optimizers_state(demi, tmp_path):
+    from test_training_info import DATA, momentum
+
+    onnx.save(momentum("standard")[0].model(), "m.onnx")
+    np.savez("data.npz", **DATA)
+    flags = ["--batch-size=46", "--steps=2", "--no-shuffle", "--precision=fp32"]
+    demi("train", "m.onnx", "--data", "data.npz", *flags, "-o", "a.onnx")
+    trainer = Trainer("m.onnx", precision="fp32")
+    assert trainer.predict(DATA["x"]).shape == (46, 5)
+    trainer.step(DATA)
+    trainer.step(DATA)
+    assert trainer.predict(DATA).shape == (46, 5)
+    trainer.save("b.onnx")
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+def test_labels_that_repeat_the_tokens_draw_a_warning(tmp_path):
+    ports = {"ids": ("int64", [4, 8])}, {"logits": ("float32", [4, 8, 5])}
+    table = {"table": np.eye(5, dtype=np.float32)}
+    model = save_graph(tmp_path / "m.onnx", [node("Gather", "table,ids", "logits")], *ports, table)
+    ids = np.random.default_rng(0).integers(5, size=(4, 8))
+    with pytest.warns(DemiWarning, match="'labels' repeats 'ids'"):
+        Trainer(model).step(ids, labels=ids)
+
+
+class WithSideBranch(torch.nn.Module):
+    """Only its graph for training reads `side`."""
+
+    def __init__(self):
+        super().__init__()
+        self.main, self.side = torch.nn.Linear(4, 3), torch.nn.Linear(4, 3)
+
+    def forward(self, x):
+        return self.main(x) + self.side(x) if self.training else self.main(x)
+
+
+def test_a_module_takes_weights_that_no_graph_has_read_yet():
+    x, labels, other = torch.tensor(X), torch.tensor(LABELS), WithSideBranch()
+    trainer = Trainer(WithSideBranch(), precision="fp32", lr=0)
+    trainer.load_state_dict(other.state_dict())
+    torch.testing.assert_close(trainer.predict(x), other.main(x))
+    torch.testing.assert_close(trainer.state_dict(), other.state_dict())
+    expected = torch.nn.functional.cross_entropy(other(x), labels).item()
+    assert trainer.step(x, labels=labels).loss == pytest.approx(expected, 1e-5)
 
 
 def test_many_shapes_draw_one_warning(model, monkeypatch):

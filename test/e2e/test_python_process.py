@@ -123,7 +123,7 @@ def test_a_fork_can_neither_use_nor_spoil_its_parents_trainer(python, model, tem
 import os, sys, demi, numpy as np
 batch = np.ones((8, 4)), np.zeros(8, int)
 trainer = demi.Trainer({str(model)!r}, batch, threads=2, checkpoint="run")
-folder = trainer._compiler.folder
+folder = trainer._engine.compiler.folder
 trainer.step(*batch)
 if os.fork() == 0:
     try:
@@ -133,7 +133,7 @@ if os.fork() == 0:
     trainer.close()
     del trainer
     sys.exit()
-assert os.wait()[1] == 0 and folder.exists() and not os.path.exists("run")
+assert os.wait()[1] == 0 and folder.exists() and not os.listdir("run")
 print(trainer.step(*batch).step)
 """
     assert re.fullmatch(".*not in a fork\n2\n", python("-c", script).stdout)

@@ -148,14 +148,14 @@ void Job::check() {
   checkOutputs(request, model.files());
   json reply = {{"can_compile", canCompile},
                 {"fingerprint", model.fingerprint()},
-                {"has_loss", model.hasTrainingGraph()},
+                {"repeat", {{"has_loss", model.hasTrainingGraph()}}},
                 {"inputs", describeInputs(model)}};
   if (canCompile) {
     CompileOptions options = optionsFrom(flags, model);
     std::ignore = Dimensions(model, flags.step.dimensions);
     preflight(model, options);
     if (options.policyText)
-      reply["policy"] = *options.policyText;
+      reply["repeat"]["policy"] = *options.policyText;
   }
   if (!mismatch.empty())
     std::cerr << "warning: " << mismatch
