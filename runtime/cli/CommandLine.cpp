@@ -116,8 +116,8 @@ int runTool(Tool tool, int argc, const char *const *argv,
     // Even wrong flags are an error that the ranks must settle among them.
     if (argc > 1 && std::string_view(argv[1]) == "train")
       request.ranks = process.joinRanks();
-    else if (!process.takeSoleCharge())
-      return 0;
+    else
+      process.workAlone();
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) {
       std::cerr << app.help();

@@ -41,6 +41,12 @@ Commentary::Commentary(const Request &request, const Runtime &runtime,
   else if (request.checkpoints.resume)
     text << "Starting afresh: " << folder << " holds no step yet\n";
   text.flush();
+  const std::string &loss = runtime.description().loss;
+  if (plan.ranks > 1 && loss.starts_with("output:"))
+    std::cerr
+        << "note: the ranks average the graph's own loss. That equals one "
+           "process's only if it is a mean over the rows, or a mean "
+           "cross-entropy with nothing added\n";
 }
 
 std::ostream &Commentary::console() {

@@ -8,9 +8,6 @@
 
 namespace demi {
 
-static constexpr const char *howToWorkAlone =
-    "note: with DEMI_IGNORE_LAUNCHER=1 each process works alone";
-
 Process::Process() : launcher(findLauncher()) {
   if (!launcher || launcher->rank == 0)
     return;
@@ -28,18 +25,14 @@ std::shared_ptr<Communicator> Process::joinRanks() {
   } catch (const Error &error) {
     throw Error(launcher->name + " has started " +
                 std::to_string(launcher->size) + " ranks, but " + error.what() +
-                "\n" + howToWorkAlone);
+                "\nnote: with DEMI_IGNORE_LAUNCHER=1 each process works alone");
   }
 }
 
-bool Process::takeSoleCharge() const {
-  if (!launcher)
-    return true;
-  std::cerr
-      << "note: only 'train' runs on several ranks, so the first of these "
-      << launcher->size << " works alone\n"
-      << howToWorkAlone << "\n";
-  return launcher->rank == 0;
+void Process::workAlone() {
+  launcher.reset();
+  std::cout.clear();
+  std::cerr.clear();
 }
 
 int Process::succeed() {

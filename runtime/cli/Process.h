@@ -16,8 +16,9 @@ public:
 
   /// Null if this process is alone, which needs no MPI.
   std::shared_ptr<Communicator> joinRanks();
-  /// For work that ranks cannot share: whether this is the one to do it.
-  bool takeSoleCharge() const;
+  /// For work that ranks cannot share, as in a sweep: it gives this process its
+  /// voice back.
+  void workAlone();
 
   /// These two return the exit status.
   int succeed();

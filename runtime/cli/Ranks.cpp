@@ -5,6 +5,7 @@
 #include "runtime/cli/Settings.h"
 #include "runtime/core/Gpus.h"
 #include "runtime/format/CheckpointFile.h"
+#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Checkpointer.h"
 
@@ -53,10 +54,17 @@ static std::string hashLayout(const format::DescriptionT &program) {
   }
   auto first = std::ranges::find(program.entries, format::EntryKind::Accumulate,
                                  &format::EntryT::kind);
-  if (first != program.entries.end())
-    for (const auto &launch : (*first)->launches)
-      if (launch->operation.AsCollective())
-        hash = hashText(formatShape(launch->inputs[0]->shape), hash);
+  if (first == program.entries.end())
+    return to_string(hash);
+  for (const format::LaunchT *launch : findCollectives(**first)) {
+    const format::BufferT &bucket = *launch->inputs[0];
+    hash = hashText(formatShape(bucket.shape), hash);
+    for (const auto &variable : program.variables)
+      if (uint64_t place = variable->buffer->offset - bucket.offset;
+          variable->role == format::Role::Accumulator &&
+          place < byteCount(bucket))
+        hash = hashText(variable->name + "@" + to_string(place), hash);
+  }
   return to_string(hash);
 }
 
@@ -110,7 +118,6 @@ void requireSameRun(const Request &request, const Program &program) {
            {"--checkpoint", spell(!request.checkpoints.folder.empty())},
            {"--checkpoint-every", spell(request.checkpoints.every)},
            {"--report", spell(!request.step.report.empty())},
-           {"--source", spell(!request.source.empty())},
            {"-o", spell(!request.output.empty())}});
 }
 

@@ -36,6 +36,9 @@ public:
   int64_t findLargest(int64_t own) const;
   bool any(bool own) const { return findLargest(own) != 0; }
 
+  /// Returns once all ranks have come this far.
+  void meet() const { any(false); }
+
   /// Rank 0's value.
   template <typename T>
     requires std::is_trivially_copyable_v<T>

@@ -74,14 +74,20 @@ Checkpointer::Checkpointer(Runtime &runtime, Trainer &trainer,
     settings.push_back({name, value});
 }
 
+std::map<std::string, std::string> Checkpointer::listSettings() const {
+  std::map<std::string, std::string> list;
+  for (const Setting &setting : settings)
+    list[setting.name] = setting.value;
+  return list;
+}
+
 void Checkpointer::save(CheckpointFolder *folder) {
   Progress progress = trainer.progress();
   Checkpoint checkpoint;
   checkpoint.steps = progress.steps;
   checkpoint.widened = progress.widened;
   checkpoint.fingerprint = runtime.description().fingerprint;
-  for (const Setting &setting : settings)
-    checkpoint.settings[setting.name] = setting.value;
+  checkpoint.settings = listSettings();
   for (const auto &variable : runtime.description().variables)
     if (isProgress(*variable))
       checkpoint.tensors.push_back({variable->name, variable->role,
@@ -157,6 +163,26 @@ void Checkpointer::checkTensors(const Checkpoint &saved,
                   quoted(left.begin()->second->name));
 }
 
+/// The rows of a full step and of an epoch, which fix the rows of every step.
+/// Absent unless the settings are those of a run on a data set.
+static std::optional<std::pair<int64_t, int64_t>>
+measureSteps(std::map<std::string, std::string> settings) {
+  auto read = [&](const char *name) {
+    const std::string &text = settings[name];
+    int64_t number = 0;
+    std::from_chars(text.data(), text.data() + text.size(), number);
+    return number <= INT32_MAX ? number : 0;
+  };
+  int64_t samples = read("the number of samples"), size = read("--batch-size");
+  BatchOptions options;
+  options.accumulate = read("--accumulate");
+  options.dropLast = settings["--drop-last"] == "on";
+  if (std::min({samples, size, options.accumulate}) < 1)
+    return std::nullopt;
+  BatchPlan plan(samples, size, options);
+  return std::pair(std::min(plan.stepSize, plan.epochSize), plan.epochSize);
+}
+
 void Checkpointer::checkSettings(const Checkpoint &saved,
                                  const std::string &file,
                                  std::vector<std::string> &warnings) const {
@@ -164,13 +190,18 @@ void Checkpointer::checkSettings(const Checkpoint &saved,
   if (!model.empty() && !saved.fingerprint.empty() &&
       model != saved.fingerprint)
     refuse(file, "another model", "the model");
+  // Fewer ranks may accumulate what more of them took in one batch.
+  std::optional steps = measureSteps(saved.settings);
+  bool keepsSteps = steps && steps == measureSteps(listSettings());
   for (const Setting &setting : settings) {
     auto old = saved.settings.find(setting.name);
     if (old == saved.settings.end() || old->second == setting.value)
       continue;
     std::string change = setting.name + " was " + escaped(old->second) +
                          ", and is now " + escaped(setting.value);
-    if (!setting.mayChange)
+    bool cutsSteps =
+        setting.name == "--batch-size" || setting.name == "--accumulate";
+    if (!setting.mayChange && !(cutsSteps && keepsSteps))
       refuse(file, "another run: " + change, "the flags and the data");
     warnings.push_back(change);
   }

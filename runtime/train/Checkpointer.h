@@ -40,6 +40,7 @@ private:
     bool mayChange = false;
   };
 
+  std::map<std::string, std::string> listSettings() const;
   /// Adds a warning for each setting that has changed, and may.
   void checkSettings(const Checkpoint &saved, const std::string &file,
                      std::vector<std::string> &warnings) const;

@@ -78,7 +78,12 @@ static BatchPlan planBatches(const Samples &samples, const std::string &name,
   samples.requireSameOn(peers);
   int64_t size =
       options.batchSize.value_or(batchSizeOf(*entries.front()) * peers.size());
-  peers.requireSame({{"the size of a batch", to_string(size)}});
+  std::vector<int64_t> compiled;
+  compiled.reserve(entries.size());
+  for (const EntryT *entry : entries)
+    compiled.push_back(batchSizeOf(*entry));
+  peers.requireSame({{"the size of a batch", to_string(size)},
+                     {"their programs: --dim batch", join(compiled, ",")}});
   if (options.dropLast)
     samples.requireFullBatch(size);
 
@@ -94,10 +99,6 @@ static BatchPlan planBatches(const Samples &samples, const std::string &name,
   if (isServed())
     return plan;
   plan.packsShortBatch = false;
-  std::vector<int64_t> compiled;
-  compiled.reserve(entries.size());
-  for (const EntryT *entry : entries)
-    compiled.push_back(batchSizeOf(*entry));
   refuseVariants(plan, name, compiled);
 }
 

@@ -69,11 +69,14 @@ const EntryT &Reference::prepareFor(const EntryT &entry) {
   if (!twin || !twin->findEntry(EntryKind::Train, shapes)) {
     release();
     Program program = compiler->compileReference(entry);
-    if (program.description.state_bytes + program.description.scratch_bytes >
-        findFreeMemory())
-      throw Error("there is no room for the step in fp32");
     RuntimeOptions alone = runtime.options();
-    alone.ranks = nullptr;
+    // The other ranks of this machine want a twin at the same moment.
+    int neighbours = alone.ranks ? alone.ranks->place().localSize : 1;
+    if (program.description.state_bytes + program.description.scratch_bytes >
+        findFreeMemory() / neighbours)
+      throw Error("there is no room for the step in fp32");
+    if (std::exchange(alone.ranks, nullptr))
+      alone.threads = runtime.threads();
     twin.emplace(std::move(program), alone);
   }
   twin->setControl(control::halted, 1);

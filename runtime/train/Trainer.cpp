@@ -84,6 +84,9 @@ Trainer::Trainer(Runtime &runtime, const std::string &name, Feed &feed,
 }
 
 void Trainer::begin(const TrainOptions &options) {
+  runner.peers.requireSame(
+      {{"their means to recompile",
+        compiler ? "the program's source" : "no source that fits"}});
   setControls(runtime, name, options, feed().countSteps());
   isSteered = controlOr(runtime, control::dynamicLossScale, 0) != 0;
   lacksScale = isSteered && runner.canRehearse();
@@ -112,7 +115,7 @@ void Trainer::widenOnly(std::vector<std::string> all) {
   if (!compiler->widenInPlace(all))
     replaceProgram(all);
   widened = std::move(all);
-  runner.load();
+  runner.peers.together([&] { runner.load(); });
 }
 
 void Trainer::replaceProgram(const std::vector<std::string> &nodes) {

@@ -247,6 +247,28 @@ def test_a_checkpoint_resumes_on_any_number_of_ranks(demi):
     assert_same_run(train(Ranks(demi, 4), *flags, "--steps", 12), expected)
 
 
+def test_fewer_ranks_resume_a_fixed_batch_by_accumulating(demi):
+    linear.save_model(demi.folder / "model.onnx", batch=4)
+    data = linear.samples(16)
+    np.savez(demi.folder / "data.npz", **data)
+    flags = ["model.onnx", *IN_ORDER, *linear.SGD, "--lr", 0.1, "--checkpoint", "kept", "--resume"]
+    logged(Ranks(demi, 2), *flags, "--steps", 1)
+    demi.fails("train", *flags, "--accumulate", 3, says="--batch-size was 8, and is now 4")
+    log = logged(demi, *flags, "--accumulate", 2, "--steps", 4)
+    losses, _ = linear.train(data, [slice(0, 8), slice(8, 16)] * 2, lr=0.1)
+    np.testing.assert_allclose(losses_of(log), losses, rtol=1e-5)
+
+
+def test_no_output_is_written_if_another_rank_fails_in_the_last_step(demi):
+    nodes = [node("Add", "ids,ids", "twice"), node("Gather", "table,twice", "y")]
+    ports = {"ids": ("int64", ["batch"])}, {"y": ("float32", ["batch", 3])}
+    save_graph(demi.folder / "model.onnx", nodes, *ports, {"table": np.ones((4, 3), np.float32)})
+    np.savez(demi.folder / "data.npz", ids=np.array([0, 1, 1, 3]), labels=np.zeros(4, int))
+    flags = ["train", "model.onnx", *IN_ORDER, "--batch-size", 2, "-o", "out.safetensors"]
+    Ranks(demi, 2).fails(*flags, says=["rank 1", "row 3 of the data"])
+    assert not (demi.folder / "out.safetensors").exists()
+
+
 def test_a_resumed_run_repeats_each_rank_s_dropout(demi):
     save_stateful_network(demi.folder / "model.onnx")
     # Rank 2 has no rows in every other step.
@@ -289,3 +311,16 @@ def test_ranks_that_differ_are_refused(demi, change, says):
     message = Ranks(demi, 2).fails(*flags, last=last, says=["the ranks differ", says])
     assert message.count("error:") == 1
     assert not (demi.folder / "log").exists()
+
+
+def test_programs_that_would_share_a_batch_differently_are_refused(demi):
+    other = {name: 2 * value for name, value in linear.WEIGHTS.items()}
+    linear.save_model(demi.folder / "model.onnx")
+    linear.save_model(demi.folder / "other.onnx", weights=other)
+    np.savez(demi.folder / "data.npz", **linear.samples(12))
+    for name, sizes in {"p.demi": "4,2", "q.demi": "4"}.items():
+        demi("compile", "model.onnx", "-o", name, "--dim", f"batch={sizes}")
+    first, ranks = ["train", "p.demi", *IN_ORDER], Ranks(demi, 2)
+    ranks.fails(*first, last=["train", "q.demi", *IN_ORDER], says="--dim batch: rank 0 has 4,2")
+    first.append("--source")
+    ranks.fails(*first, "model.onnx", last=[*first, "other.onnx"], says="rank 1 has no source")

@@ -277,9 +277,7 @@ def test_one_process_needs_no_mpi(demi_run, env):
     assert [row.get("ranks") for row in log] == [None]
 
 
-def test_rank_0_alone_serves_other_commands(demi):
+def test_each_process_of_a_sweep_serves_its_own_command(demi):
     command = ["compile", "model.onnx", "-o", "q.demi", "--dim", "batch=2"]
     other = demi(*command, env=LAUNCHERS["mpirun"] | {"OMPI_COMM_WORLD_RANK": "1"} | NO_MPI)
-    assert other.stdout + other.stderr == "" and not (demi.folder / "q.demi").exists()
-    assert "works alone" in demi(*command, env=LAUNCHERS["mpirun"] | NO_MPI).stderr
-    assert (demi.folder / "q.demi").exists()
+    assert "Wrote q.demi" in other.stdout and (demi.folder / "q.demi").exists()

@@ -4,12 +4,12 @@
 
 #include "runtime/cli/ProgramCommands.h"
 #include "runtime/cli/Settings.h"
+#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 #include "tools/demi/Compile.h"
 
 #include <algorithm>
 #include <ranges>
-#include <set>
 
 namespace demi {
 
@@ -48,16 +48,11 @@ SourcedProgram::SourcedProgram(const Request &given)
 }
 
 static bool trainsOn(const format::DescriptionT &program, int ranks) {
-  bool hasCollectives = false;
-  std::set<int> shardings;
-  for (const auto &entry : program.entries) {
-    shardings.insert(entry->ranks);
-    for (const auto &launch : entry->launches)
-      hasCollectives |= launch->operation.AsCollective() != nullptr;
-  }
-  shardings.erase(0);
-  return shardings.empty() ? ranks == 1 || hasCollectives
-                           : shardings.contains(ranks);
+  if (std::vector<int> counts = shardedFor(program); !counts.empty())
+    return std::ranges::count(counts, ranks) > 0;
+  return ranks == 1 || std::ranges::any_of(program.entries, [](auto &entry) {
+           return !findCollectives(*entry).empty();
+         });
 }
 
 /// Evaluation pads its batches, so any size will do for it.
