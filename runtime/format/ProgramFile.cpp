@@ -10,6 +10,7 @@
 #include "runtime/format/Error.h"
 #include "runtime/format/FileDescriptor.h"
 #include "runtime/format/OutputFile.h"
+#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 #include "runtime/format/Validation.h"
 
@@ -29,7 +30,8 @@ namespace {
 
 constexpr std::array<char, 8> magic = {'D',  'E',  'M',    'I',
                                        '\r', '\n', '\x1a', '\0'};
-constexpr uint64_t formatVersion = 1;
+/// Version 2 adds collectives and shards.
+constexpr uint64_t firstVersion = 1, latestVersion = 2;
 
 struct Header {
   // Every version starts with these two.
@@ -190,9 +192,10 @@ Header Reader::readHeader() {
   if (header.headerChecksum != checksum(header))
     failAsDamaged("its header does not match its checksum (format version " +
                   std::to_string(header.version) + ")");
-  if (header.version != formatVersion)
+  if (header.version < firstVersion || header.version > latestVersion)
     fail("the program has format version " + std::to_string(header.version) +
-         ", and this demi reads version " + std::to_string(formatVersion) +
+         ", and this demi reads up to version " +
+         std::to_string(latestVersion) +
          "\nnote: use a newer demi, or compile the model with this one");
 
   uint64_t rest = fileBytes - sizeof header;
@@ -246,6 +249,15 @@ bool isProgramFile(const std::filesystem::path &path) {
   return is_regular_file(path, error) && Reader(path).startsWithMagic();
 }
 
+/// So that older runtimes read all that they can, and tell the rest from
+/// damage.
+static uint64_t findOldestVersion(const format::DescriptionT &description) {
+  bool servesRanks = std::ranges::any_of(description.entries, [](auto &entry) {
+    return entry->ranks != 0 || !findCollectives(*entry).empty();
+  });
+  return servesRanks ? latestVersion : firstVersion;
+}
+
 void writeProgram(const Program &program, const std::filesystem::path &path) {
   flatbuffers::FlatBufferBuilder builder;
   builder.Finish(format::Description::Pack(builder, &program.description));
@@ -256,7 +268,7 @@ void writeProgram(const Program &program, const std::filesystem::path &path) {
                 sizeof(Header));
 
   Header header = {.magic = magic,
-                   .version = formatVersion,
+                   .version = findOldestVersion(program.description),
                    .descriptionBytes = packed.size(),
                    .dataBytes = program.data.size(),
                    .descriptionChecksum = checksum(packed),

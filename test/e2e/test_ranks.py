@@ -10,6 +10,7 @@ from linear import logged, losses_of, save_graph
 from onnx_graphs import constant, node
 from ranks import Ranks
 from safetensors.numpy import load_file, save_file
+from test_checkpoints import RELEASED
 from test_checkpoints import samples as stateful_samples
 from test_checkpoints import save_network as save_stateful_network
 from test_overflows import dense, events, faulty_model, write_model
@@ -138,6 +139,27 @@ def test_a_program_says_how_many_ranks_it_is_sharded_for(demi):
     Ranks(demi, 2).fails("train", "p.demi", *IN_ORDER, says=["1, 4 ranks", "--ranks 2", "--source"])
     log = logged(Ranks(demi, 2), "p.demi", *IN_ORDER, "--source", "model.onnx")
     assert [row["local_rows"] for row in log] == [4, 4]
+
+
+def test_a_program_of_format_1_trains_alone_or_with_its_source(demi, demi_run):
+    linear.save_model(demi.folder / "model.onnx")
+    data = linear.samples(32)
+    np.savez(demi.folder / "data.npz", **data)
+    losses, _ = linear.train(data, [slice(0, 32)] * 3, lr=0.1)
+    flags = [RELEASED / "accumulating.demi", *IN_ORDER, "--steps", 3, "--lr", 0.1]
+    Ranks(demi_run, 2).fails("train", *flags, says=["one process only", "--source"])
+    for log in (
+        logged(demi_run, *flags, "--accumulate", 2),
+        logged(Ranks(demi, 2), *flags, "--source", "model.onnx"),
+    ):
+        np.testing.assert_allclose(losses_of(log), losses, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("loss", "version"), [("none", 1), ("mse", 2)])
+def test_only_collectives_need_format_2(demi, loss, version):
+    linear.save_model(demi.folder / "model.onnx")
+    demi("compile", "model.onnx", "-o", "p.demi", "--dim", "batch=4", "--loss", loss)
+    assert (demi.folder / "p.demi").read_bytes()[8] == version
 
 
 def test_rank_0_alone_speaks_and_evaluation_counts_each_sample_once(demi):
