@@ -30,6 +30,8 @@ static const OrtApi &openLibrary() {
   };
   const char *chosen = std::getenv(libraryVariable);
   std::string path = chosen && *chosen ? chosen : "libonnxruntime.so.1";
+  // Newer releases start their telemetry before there is a call to stop it.
+  setenv("ORT_DISABLE_TELEMETRY", "1", /*overwrite=*/0);
   void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!library)
     throw unusable(dlerror());
