@@ -11,7 +11,7 @@ cmake_path(GET DEMI_TABLEGEN PARENT_PATH programs)
 cmake_path(GET programs PARENT_PATH environment)
 
 list(PREPEND CMAKE_PREFIX_PATH ${environment})
-# With no isolation, pip's Python may lack nanobind.
+# nanobind is among the packages of the environment's own Python.
 file(GLOB packages ${environment}/lib/python3.*/site-packages)
 list(APPEND CMAKE_PREFIX_PATH ${packages})
 set(CMAKE_C_COMPILER ${programs}/clang CACHE FILEPATH "The C compiler")

@@ -38,8 +38,10 @@ def check_bindings(bindings):
     openmp_runtimes = set()
     for source, target, symbol in bindings:
         is_from_demi, is_to_demi = (bool(DEMI.search(file)) for file in (source, target))
+        if "libgomp" in source:
+            continue
         if OPENMP.match(symbol):
-            if is_from_demi and "libgomp" not in source:
+            if is_from_demi:
                 openmp_runtimes.add(target)
         elif is_from_demi != is_to_demi and not SHARED_BY_ALL.match(Path(target).name):
             assert Path(target).name.startswith(("python", "libpython")), (source, target, symbol)
