@@ -13,6 +13,7 @@
 #include <sstream>
 #include <thread>
 #include <unistd.h>
+#include <utility>
 
 using namespace std::chrono_literals;
 
@@ -49,14 +50,16 @@ static Seconds readTimeout() {
 /// since the rank that is waited for may need this core.
 template <typename Predicate>
 static bool pollFor(Seconds time, const Predicate &isDone,
-                    Clock::time_point start = Clock::now()) {
+                    Seconds waited = 0s) {
   // Each poll moves only a few fragments of a message.
   constexpr int burst = 16;
-  for (;;) {
+  for (Clock::time_point last = Clock::now();;) {
     for (int i = 0; i < burst; ++i)
       if (isDone())
         return true;
-    Seconds waited = Clock::now() - start;
+    // The hours for which a scheduler suspends the whole job do not count.
+    Clock::time_point now = Clock::now();
+    waited += std::min<Seconds>(now - std::exchange(last, now), 1s);
     if (waited > time)
       return false;
     if (waited < 2ms)
@@ -99,8 +102,7 @@ bool Watch::hasReport() {
 
 void Watch::waitUntil(const std::function<bool()> &isDone,
                       const std::function<void()> &abandon) {
-  Clock::time_point start = Clock::now();
-  if (pollFor(std::min(timeToCatchUp, timeout), isDone, start))
+  if (pollFor(timeToCatchUp, isDone))
     return;
   Cause cause = Cause::Deadline;
   auto hasEnded = [&] {
@@ -108,7 +110,7 @@ void Watch::waitUntil(const std::function<bool()> &isDone,
       cause = Cause::AnotherRank;
     return cause == Cause::AnotherRank || isDone();
   };
-  if (pollFor(timeout, hasEnded, start) && cause != Cause::AnotherRank)
+  if (pollFor(timeout, hasEnded, timeToCatchUp) && cause != Cause::AnotherRank)
     return;
   if (abandon)
     abandon();

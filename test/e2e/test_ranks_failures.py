@@ -184,8 +184,8 @@ def test_a_run_crosses_a_network_and_outlives_a_killed_rank(demi_run, tmp_path):
         assert len(networks) == 3
         job.signal(1, signal.SIGKILL)
         message = job.last_words()
-        # Whichever notices first tells: mpirun's daemon, or the other rank's socket.
-        assert re.search(r"rank 1 .*node far .*signal 9|Peer host: +far", message, re.DOTALL)
+        # Whichever notices first tells: mpirun's daemon, or MPI in the other rank.
+        assert re.search(r"rank 1 .* node far exited on\s+signal 9|Socket closed", message)
         # Each rank sends half of its gradients, and then the other half's sums.
         for count in near.traffic():
             assert 1 <= count / (job.steps() * GRADIENT_BYTES) < 1.5
@@ -257,6 +257,20 @@ def test_ranks_with_no_mpi_do_not_train_alone(demi_run, name):
 )
 def test_ranks_that_cannot_join_say_why(demi_run, env, says):
     demi_run.fails(*TRAIN, env=LAUNCHERS["srun"] | env, says=says)
+
+
+@pytest.mark.parametrize("version", [4, 5])
+def test_the_library_is_the_launcher_s_own(demi_run, tmp_path, version):
+    """Open MPI 5 names its folder, and 4 is found by the daemon that has started the rank."""
+    library = tmp_path / "mpi/lib64/libmpi.so.40"
+    library.parent.mkdir(parents=True)
+    library.write_text("not a library")
+    shell = tmp_path / "mpi/bin" / ("orted" if version == 4 else "sh")
+    shell.parent.mkdir()
+    shutil.copy("/bin/sh", shell)
+    env = LAUNCHERS["mpirun"] | ({"OMPI_LIBDIR_LOC": str(library.parent)} if version == 5 else {})
+    arguments = ["-c", '"$@" || exit', "-", demi_run.path, *TRAIN]
+    Command(shell, tmp_path).fails(*arguments, env=env, says=f"cannot be loaded: {library}")
 
 
 @pytest.mark.parametrize(

@@ -218,6 +218,15 @@ TEST_CASE("a container's CPU quota is read from either kind of control group") {
   CHECK(cpu::readCpuQuota(group.path) == 2);
 }
 
+TEST_CASE("ranks share their cores, unless they are told otherwise") {
+  cpu::TeamScope cores(8);
+  int alone = cpu::chooseTeamSize(0);
+  bool isTold = std::getenv("OMP_NUM_THREADS") != nullptr;
+  CHECK(cpu::chooseTeamSize(0, 3) == (isTold ? 8 : std::min(alone, 2)));
+  CHECK(cpu::chooseTeamSize(0, 9) == (isTold ? 8 : 1));
+  CHECK(cpu::chooseTeamSize(5, 9) == 5);
+}
+
 TEST_CASE("the variable that limits oneDNN hides features") {
   const char *setting = std::getenv("ONEDNN_MAX_CPU_ISA");
   std::string isa = setting ? setting : "";
