@@ -74,9 +74,11 @@ ELEMENTWISE = {
     ),
     "soft": lambda x: F.softplus(x, 2) + F.logsigmoid(x) + F.softsign(x) + F.softshrink(x),
     "hard": lambda x: F.relu6(4 * x) + F.hardswish(3 * x) + F.hardsigmoid(3 * x),
-    "clamp_at_its_bound": lambda x: x.clamp(min=x.detach()) + x.clamp(-0.5, 0.5),
+    "clamp_at_its_bound": lambda x: x.clamp(min=x.detach()) + (x - x.detach()).clamp(0, 1),
     "choices": lambda x: torch.where((x > 0) ^ ~(x < 1), x, 2).maximum(x * x).masked_fill(x > 1, 3),
     "decomposed": lambda x: x.lerp(x * x, 0.3) + x.addcmul(x, x) + x.logaddexp(-x) + x.nan_to_num(),
+    "angle": lambda x: torch.atan2(x, x.flip(0)) + x.clamp(-0.5, 0.5),
+    "in_place": lambda x: (x * 2).pow_(2).div_(3).clamp_(max=1).masked_fill_(x > 1, 0),
     "glu": F.glu,
     "casts": lambda x: x.double().to(x.dtype) * x.half().float().detach() * x.int().bool(),
     "triangles": lambda x: x.tril(1) + 2 * x.triu(),
@@ -91,6 +93,7 @@ REDUCTIONS = {
     "norms": lambda x: F.normalize(x) + x.norm(1, 0) + x.norm(3) + x.norm(torch.inf, 2, True),
     "similarity": lambda x: F.cosine_similarity(x, x * x) + torch.cdist(x, x * x).mean(),
     "running": lambda x: x.cumsum(1) + x.cumprod(-1) + x.diff(dim=0),
+    "ranks": lambda x: x.median(0)[0] * torch.searchsorted(x[0, 0].sort()[0], x.detach()),
     "softmax": lambda x: x.softmax(1) + x.log_softmax(-1),
     "sorting": lambda x: x.topk(2, 1, False)[0] * x.sort(1, True)[0][:, :2] + x.argsort()[:, :2],
 }
@@ -138,12 +141,14 @@ WRITES = {
     "out": after(lambda y, x: y.add_(torch.mul(x.detach(), 3, out=torch.empty(0)))),
     "shape": lambda x: (x * 2).transpose_(0, 1).unsqueeze_(0).relu_(),
     "into_a_detached_tensor": lambda x: (x * 2).detach().add_(x.sin()),
+    "new_leaf": lambda x: x * torch.nn.Parameter(x * 2),
     "into_a_constant": filled_row_by_row,
     "unseen_by_autograd": after(changed_unseen),
 }
 
 LAYERS = {
     "products": lambda x: torch.baddbmm(x[..., :4], x, x.mT, beta=2, alpha=0.5) @ x[0, :, 0],
+    "bilinear_form": lambda x: F.bilinear(x[0, :, :4], x[1], x, x[:, 0, 0]),
     "einsum": lambda x: torch.einsum("bij,bkj->ik", x, x) + torch.outer(x[0, :, 0], x[1, :, 1]),
     "attention": lambda x: attend(x, is_causal=True, scale=0.3),
     "masked_attention": lambda x: attend(x, attn_mask=torch.arange(16).view(4, 4) > 5),

@@ -2,12 +2,11 @@
 
 import copy
 
+import demi
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-
-import demi
 
 # Decay shows whether a weight with no gradient was left alone.
 SGD = {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.05}

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 
+import demi
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,8 +11,6 @@ import torch
 from modules import Custom, assert_same_state, make_trainer, regression, step, train_both
 from torch import nn
 from torch.nn import functional
-
-import demi
 
 pytestmark = pytest.mark.filterwarnings("error::demi.DemiWarning")
 

@@ -2,6 +2,7 @@
 
 import copy
 
+import demi
 import pytest
 import torch
 import transformers
@@ -37,9 +38,10 @@ def bert(**settings):
     return transformers.BertForSequenceClassification(config)
 
 
-def llama():
-    sizes = {"num_key_value_heads": 2, "tie_word_embeddings": True}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**TEXT, **ONE_LAYER, **sizes))
+def mixtral():
+    """Llama's layers, with routed experts."""
+    sizes = {"num_key_value_heads": 2, "num_local_experts": 3, "tie_word_embeddings": True}
+    return transformers.MixtralForCausalLM(transformers.MixtralConfig(**TEXT, **ONE_LAYER, **sizes))
 
 
 def gpt2():
@@ -65,17 +67,19 @@ def bart():
     ("build", "draw"),
     [
         (lambda: bert(**NO_DROPOUT), lambda: sentences() | {"labels": classes()}),
-        (llama, to_continue),
+        (mixtral, to_continue),
         (t5, to_translate),
         (bart, to_translate),
     ],
-    ids=["bert", "llama", "t5", "bart"],
+    ids=["bert", "mixtral", "t5", "bart"],
 )
 def test_a_model_trains_on_its_own_loss(build, draw):
     model, batches = build(), [draw() for _ in range(3)]
     # Transformers would drop a mask that hides nothing, and the later batches need theirs.
     batches[0]["attention_mask"].fill_(1)
-    train_both(model, batches, own_loss, lr=0.02)
+    trainer = train_both(model, batches, own_loss, lr=0.02)
+    with pytest.raises(demi.Error, match=r"'labels' is missing|fails on this batch"):
+        trainer.step(sentences())
 
 
 def test_demis_loss_applies_to_the_logits_and_predictions_need_no_labels():

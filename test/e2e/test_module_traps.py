@@ -4,14 +4,13 @@ import copy
 import math
 import random
 
+import demi
 import pytest
 import torch
 from modules import Custom, assert_same_state, make_trainer, regression, step, train_both
 from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
-
-import demi
 
 pytestmark = pytest.mark.filterwarnings("error::demi.DemiWarning")
 
@@ -205,11 +204,12 @@ def test_tracing_and_verifying_leave_the_module_as_it_was():
     x, labels = torch.randn(2, 5, 4)
     before, inputs, generator = copy.deepcopy(module), x.clone(), torch.get_rng_state()
 
-    trainer = make_trainer(module, x, loss="mse")
-    trainer.step(x, labels=labels)
-    trainer.predict(x)
-    state = trainer.state_dict()
-    assert trainer.verify(x, labels=labels).ok
+    with torch.inference_mode(), torch.autocast("cpu"):
+        trainer = make_trainer(module, x, loss="mse")
+        trainer.step(x, labels=labels)
+        trainer.predict(x)
+        state = trainer.state_dict()
+        assert trainer.verify(x, labels=labels).ok
     torch.testing.assert_close(trainer.state_dict(), state, atol=0, rtol=0)
     assert_same_state(module, before, tolerance=0)
     assert [x.training for x in module.modules()] == [x.training for x in before.modules()]
@@ -242,6 +242,22 @@ def test_wrappers_are_seen_through():
     train_both(plain, batches)
     trainer.write_back(module)
     assert_same_state(inner, plain[0])
+
+
+def test_gradients_pass_through_torchscript_that_has_warmed_up():
+    @torch.jit.script
+    def gate(x, bias):
+        return torch.tanh(x + bias) * x
+
+    def forward(m, x):
+        return gate(gate(gate(m.layers(x), m.bias), m.bias), m.bias) + m.bias
+
+    layers = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.LayerNorm(4)))
+    module, x = Custom(forward, layers=layers, bias=nn.Parameter(torch.rand(4))), torch.randn(5, 4)
+    for _ in range(3):
+        module(x).sum().backward()
+    result = make_trainer(module).verify(x, labels=x)
+    assert result.ok, result
 
 
 def branch(m, x):
@@ -277,6 +293,9 @@ def hide_failure(m, x):
         (count_in_python, "submodule '1' .* reads in Python"),
         (hide_failure, "submodule '1' .* reads in Python"),
         (lambda m, x: x * x.detach().numpy().max(), "submodule '1' .* reads in Python"),
+        (lambda m, x: x * torch.tensor([x.sum()]), "submodule '1' .* reads in Python"),
+        (lambda m, x: x * torch.Tensor([x.sum()]), "submodule '1' .* reads in Python"),
+        (lambda m, x: x[:, [x[0].argmax()] * 4], "submodule '1' .* reads in Python"),
         (lambda m, x: x * x[x > 0].mean(), "submodule '1' .* shape that depends on the data"),
         (lambda m, x: x.lgamma(), "submodule '1' .* calls aten.lgamma.*x.lgamma"),
         (lambda m, x: torch.fft.fft(x).real, "submodule '1' .* complex"),
@@ -314,10 +333,12 @@ def test_assertions_and_what_follows_from_constants_are_no_control_flow():
 def test_state_that_python_keeps_draws_a_warning():
     def forward(m, x):
         m.calls += 1
+        m.history.append(x)
         return m.linear(x) * random.random() / m.calls
 
-    module = Custom(forward, linear=nn.Linear(4, 4), calls=0)
+    module = Custom(forward, linear=nn.Linear(4, 4), calls=0, history=[])
     with pytest.warns(demi.DemiWarning) as caught:
         make_trainer(module, torch.randn(5, 4), loss="mse")
     first, second = (str(warning.message) for warning in caught)
-    assert "random numbers" in first and "attribute 'calls'" in second and module.calls == 0
+    assert "random numbers" in first and "attribute 'calls' and 1 more" in second
+    assert (module.calls, module.history) == (0, [])

@@ -6,9 +6,10 @@ import ast
 import functools
 import inspect
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
+from typing import Any
 
 import torch
 from torch import nn
@@ -33,10 +34,18 @@ def current_module() -> nn.Module | None:
     return next((frame.f_locals["self"] for frame in _walk() if frame.f_code is call), None)
 
 
-def current_function() -> type | None:
-    """The `autograd.Function` whose forward is running."""
-    apply = inspect.getattr_static(torch.autograd.Function, "apply").__func__.__code__
-    return next((frame.f_locals["cls"] for frame in _walk() if frame.f_code is apply), None)
+def list_functions(base: Any = torch.autograd.Function) -> dict[CodeType, type]:
+    """Each `autograd.Function`, by the code of its forward."""
+    functions = {}
+    for function in base.__subclasses__():
+        if code := getattr(inspect.unwrap(function.forward), "__code__", None):
+            functions[code] = function
+        functions |= list_functions(function)
+    return functions
+
+
+def current_function(functions: Mapping[CodeType, type]) -> type | None:
+    return next((functions[f.f_code] for f in _walk() if f.f_code in functions), None)
 
 
 def calling_function() -> str:
@@ -57,7 +66,7 @@ def _only_reports(statement: ast.AST) -> bool:
         case ast.If(body=body, orelse=[]):
             return isinstance(body[-1], ast.Raise) or all(map(_only_reports, body))
         case ast.Expr(ast.Call(ast.Name(id=name) | ast.Attribute(attr=name))):
-            return name in _REPORTS or name.startswith(("_check", "_assert"))
+            return name in _REPORTS or name.startswith(("_check", "_assert", "torch_compilable"))
     return False
 
 

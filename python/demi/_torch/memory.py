@@ -65,12 +65,12 @@ class Memory:
         self._slots: dict[int, _Slot] = {}
         #: Those that are no views, by the address of their storage.
         self._roots: dict[int, list[_Slot]] = {}
-        self._given: set[_Slot] = set()
+        self._given: dict[_Slot, Value] = {}
         self._saved: dict[_Slot, Tensor] = {}
 
     def give(self, tensor: Tensor, value: Value) -> None:
         """Defines an input or a weight."""
-        self._given.add(self._add_root(_Slot(tensor, value, is_foreign=True)))
+        self._given[self._add_root(_Slot(tensor, value, is_foreign=True))] = value
 
     def define(self, tensor: Tensor, value: Value | None = None, is_blank: bool = False) -> None:
         self._add_root(_Slot(tensor, value, is_blank=is_blank))
@@ -102,7 +102,7 @@ class Memory:
                     slot.tensor
                 ):
                     view = strided(tensor, slot.tensor)
-                    return _Slot(tensor, None, slot, view, not tensor.requires_grad)
+                    return _Slot(tensor, None, slot, view, tensor.grad_fn is None)
         return _Slot(tensor, is_foreign=True)
 
     def is_known(self, tensor: Tensor) -> bool:
@@ -159,12 +159,17 @@ class Memory:
             detached.basis = value
 
     def was_written(self, tensor: Tensor) -> bool:
-        return self._find(tensor).root in self._saved
+        """Of one that was given."""
+        slot = self._find(tensor)
+        return slot.value is not self._given.get(slot)
 
     def find_strays(self) -> list[Tensor]:
         """The tensors that outlive the trace and were written, but are no inputs or weights."""
         return [slot.tensor for slot in self._saved if slot not in self._given]
 
-    def restore(self) -> None:
+    def release(self) -> None:
+        """Undoes the writes to older tensors, and frees the new ones ahead of the collector."""
         for slot, saved in self._saved.items():
             slot.tensor.data.copy_(saved)
+        for table in (self._slots, self._roots, self._given, self._saved):
+            table.clear()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import types
+from collections import OrderedDict, UserDict
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -34,13 +35,13 @@ class Nest(NamedTuple):
         if dataclasses.is_dataclass(self.type):
             return self.type(**members)  # type: ignore[operator]
         if issubclass(self.type, Mapping):
-            return members
+            return self.type(members) if issubclass(self.type, OrderedDict | UserDict) else members
         if hasattr(self.type, "_fields"):
             return self.type(*members.values())
         return self.type(members.values())
 
 
-def is_tensor(value: Any) -> bool:
+def _is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor) or (
         hasattr(value, "__dlpack__") and not isinstance(value, np.generic)
     )
@@ -58,7 +59,7 @@ def _list_members(value: Any) -> list[tuple[Any, Any]] | None:
 
 def take_apart(value: Any, name: str, tensors: dict[str, Any], is_result: bool = False) -> Nest:
     """Adds the tensors by their paths. Of a result, other objects such as caches become None."""
-    if is_tensor(value):
+    if _is_tensor(value):
         while name in tensors:
             name += "_"
         tensors[name] = value

@@ -58,7 +58,11 @@ class Objective:
         self._names_labels = "labels" in parameters
         self._needs_labels = self._names_labels and parameters["labels"].default is Parameter.empty
         required = [x for x in self._positional if parameters[x].default is Parameter.empty]
+        #: The one argument that it needs, if that may be a whole batch.
         self._sole = required[0] if len(required) == 1 else None
+        is_stock = getattr(module.forward, "__module__", "").startswith("torch.")
+        if self._sole and (is_stock or parameters[self._sole].annotation in (Tensor, "Tensor")):
+            self._sole = None
 
     def name_position(self, position: int) -> str:
         return (

@@ -18,6 +18,7 @@ from demi._torch.values import Value, cast, widen
 from demi._torch.weights import Weight, Weights, list_tensors
 
 _KEEP_IN_BUFFER = "note: keep state in a tensor from register_buffer, whose shape stays the same"
+_MODULES_OWN = vars(nn.Module()).keys()
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Recorder:
         #: As they stood at first, whatever the user does with the module between steps.
         self.modes = {x: x.training for x in self.paths}
 
+    @torch.inference_mode(False)
     def record(
         self,
         run: Callable[[dict[str, Tensor]], Results],
@@ -69,8 +71,8 @@ class Recorder:
         modes = self.modes if trains else dict.fromkeys(self.modes, False)
         tracer = Tracer(self.paths, trains, freezes_noise=is_exact)
         with stage.lend(modes, floats), contextlib.ExitStack() as stack:
-            stack.callback(tracer.memory.restore)
-            given = {name: stage.as_tensor(x, devices[0]) for name, x in inputs.items()}
+            stack.callback(tracer.memory.release)
+            given = {name: stage.as_tensor(name, x, devices[0]) for name, x in inputs.items()}
             leaves = {
                 name: Value(widen(x.dtype), name=name, shape=tuple(x.shape), varies=True)
                 for name, x in given.items()
@@ -79,7 +81,10 @@ class Recorder:
                 tracer.memory.give(tensor, leaves[name])
             for name, tensor in tensors.items():
                 tracer.memory.give(tensor, _refer_to(self._weights.all[name], trains))
-            attributes = {module: dict(vars(module)) for module in self.paths}
+            attributes = {
+                module: {key: (x, stage.identify(x)) for key, x in vars(module).items()}
+                for module in self.paths
+            }
             randomness = stage.find_outside_randomness()
             stage.seed(set(devices))
             with stage.NoDropout() if is_exact else contextlib.nullcontext(), tracer.recording():
@@ -117,19 +122,23 @@ class Recorder:
         return updates
 
     def _check_attributes(self, tracer: Tracer, before: Mapping[nn.Module, dict[str, Any]]) -> None:
-        """Other state would stay as it is now, in every step."""
+        """State outside of buffers would stay as it is now, in every step."""
         memory = tracer.memory
         strays = {id(tensor) for tensor in memory.find_strays()}
+        changed = ["a tensor that is no buffer"] if strays else []
         for module, attributes in before.items():
-            for key, new in vars(module).items():
-                old, name = attributes.get(key), f"{self.paths[module]}.{key}".lstrip(".")
+            for key in vars(module).keys() - _MODULES_OWN:
+                new, (old, identity) = vars(module)[key], attributes.get(key, (None, None))
+                name = f"{self.paths[module]}.{key}".lstrip(".")
                 is_traced = isinstance(new, Tensor) and new is not old and memory.is_traced(new)
                 was_read = isinstance(old, Tensor) and memory.is_known(old)
                 if id(old) in strays or (is_traced and was_read):
                     raise Error(f"forward keeps state in the attribute '{name}'\n{_KEEP_IN_BUFFER}")
-                is_counted = isinstance(old, int | float) and type(new) is type(old) and new != old
-                if is_counted or (is_traced and old is None):
-                    tracer.warnings.add(
-                        f"forward sets the attribute '{name}', and a compiled step does not\n"
-                        "note: if later calls read it, make it a tensor from register_buffer"
-                    )
+                if (is_traced and old is None) or identity not in (None, stage.identify(new)):
+                    changed.append(f"the attribute '{name}'")
+        if changed:
+            more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+            tracer.warnings.add(
+                f"forward changes {min(changed)}{more}, and a compiled step does not\n"
+                "note: if later calls read it, make it a tensor from register_buffer"
+            )

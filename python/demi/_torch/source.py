@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from demi._errors import Error, UsageError, warn
 from demi._source import Arrays, Call, Gradients, Graph, Purpose
+from demi._tensors import all_dense, is_nest
 from demi._torch import verification
-from demi._torch.nests import Nest, is_tensor, take_apart
+from demi._torch.nests import Nest, take_apart
 from demi._torch.objective import Objective, Results
 from demi._torch.recording import Recorder, Recording
 from demi._torch.serialization import find_nodes, serialize
@@ -25,6 +26,11 @@ from demi._torch.weights import Weights, unwrap
 from demi._verification import Verification
 
 _OLDEST_TORCH = "2.6"
+_MANY_KEYS = 10
+_OF_MANY_KEYS = (
+    "arguments that are no tensors have had many values, and each is compiled apart\n"
+    "note: pass a number that changes as a tensor, and leave out texts and ids"
+)
 _BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
@@ -61,8 +67,8 @@ class ModuleSource:
         self._objective = Objective(self._module, keywords)
         self._weights = Weights(self._module, keywords, folder)
         self._recorder = Recorder(self._module, keywords.get("loss"), self._weights)
-        self._graphs: dict[Hashable, tuple[Graph, Results]] = {}
-        self._knows_statistics = False
+        self._graphs: dict[tuple[Hashable, ...], tuple[Graph, Results]] = {}
+        self._knows_statistics = self._has_own_loss = False
         self._said: set[str] = set()
         self._trained = {name for name, weight in self._weights.all.items() if weight.is_trained}
         outline = [(x.names, x.stored.shape, x.is_trained) for x in self._weights.all.values()]
@@ -72,9 +78,7 @@ class ModuleSource:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], purpose: Purpose) -> Call:
         args, kwargs = self._objective.arrange(args, kwargs, purpose)
         labels = kwargs.get("labels")
-        if isinstance(labels, list) and not any(
-            isinstance(x, Mapping) or is_tensor(x) for x in labels
-        ):
+        if isinstance(labels, int | float | list) and not is_nest(labels):
             kwargs = kwargs | {"labels": np.asarray(labels)}
         tensors: dict[str, Any] = {}
 
@@ -140,11 +144,18 @@ class ModuleSource:
         return self._export(call, purpose)[0]
 
     def _export(self, call: Call, purpose: Purpose) -> tuple[Graph, Results]:
-        key = (purpose, call.key, *(tuple(np.shape(tensor)) for tensor in call.tensors.values()))
+        key = (purpose, call.key, *(tuple(x.shape) for x in all_dense(call.tensors).values()))
         if key not in self._graphs:
             recording = None if self._knows_statistics else self._find_statistics(call, purpose)
             recording = recording or self._record(call, purpose, trains=purpose == "train")
             self._check(recording, purpose)
+            self._has_own_loss |= bool(recording.results.loss) and "labels" in call.tensors
+            if self._has_own_loss and purpose != "predict" and not recording.results.loss:
+                raise Error(
+                    "array 'labels' is missing\nnote: the loss needs it; give it as labels="
+                )
+            if len({known[1] for known in self._graphs} - {call.key}) >= _MANY_KEYS:
+                self._warn(_OF_MANY_KEYS)
             self._graphs[key] = self._write(recording, purpose), recording.results
         return self._graphs[key]
 
@@ -163,7 +174,11 @@ class ModuleSource:
                 "the module has no parameter to train\n"
                 "note: set requires_grad on some, and see that freeze= leaves them"
             )
-        for message in sorted((recording.warnings | self._find_doubts()) - self._said):
+        for message in sorted(recording.warnings | self._find_doubts()):
+            self._warn(message)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
             self._said.add(message)
             warn(message)
 
@@ -212,7 +227,7 @@ class ModuleSource:
             keywords["loss"] = f"output:{next(iter(outputs))}"
         elif purpose == "predict":
             keywords["loss"] = None
-        return Graph(path, keywords, {x.name for x in weights if x.dtype == torch.float32})
+        return Graph(path, keywords, {x.name for x in weights if x.kind != "BUFFER"})
 
     def shape_outputs(self, call: Call, outputs: Arrays) -> Any:
         results = self._export(call, "predict")[1]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import copy
+import pickle
 import random
 import warnings
 from collections.abc import Iterator, Mapping
@@ -13,7 +16,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils.dlpack import from_dlpack
 
+from demi._tensors import as_dense
+
+_TABLES = (dict, list, collections.deque)
 #: For each function that drops, the position and the name of its rate.
 _RATES: dict[Any, tuple[int, str]] = {
     **dict.fromkeys(
@@ -45,10 +52,11 @@ class NoDropout(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def as_tensor(value: Any, device: torch.device) -> Tensor:
+def as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
     """A copy of an input, of the type that the compiled step reads it as."""
+    value = as_dense(name, value)
     if not isinstance(value, Tensor):
-        value = torch.tensor(value) if isinstance(value, np.ndarray) else torch.from_dlpack(value)
+        value = torch.tensor(value) if isinstance(value, np.ndarray) else from_dlpack(value)
     dtype = torch.float32 if value.is_floating_point() else torch.int64
     dtype = value.dtype if value.dtype in (torch.bool, torch.uint8) else dtype
     tensor: Tensor = value.detach().to(device, dtype, copy=True)
@@ -57,15 +65,14 @@ def as_tensor(value: Any, device: torch.device) -> Tensor:
 
 def find_outside_randomness() -> object:
     """It changes when Python's or NumPy's generator draws."""
-    return random.getstate(), repr(np.random.get_state()[2:]), np.random.get_state()[1].tobytes()  # type: ignore[index,union-attr]
+    return random.getstate(), pickle.dumps(np.random.get_state())
 
 
 @contextlib.contextmanager
 def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> Iterator[None]:
     """For its duration, modules have these modes, and their tensors these values."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.enable_grad())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         gpus = {tensor.device.index for tensor in values if tensor.is_cuda}
@@ -73,9 +80,9 @@ def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> It
         for device in ["cpu", "cuda"][: 1 + bool(gpus)]:
             stack.enter_context(torch.autocast(device, enabled=False))
         for module, is_training in modes.items():
-            for table in (vars(module), module._parameters, module._buffers, module._modules):
-                if isinstance(table, dict):
-                    stack.callback(_refill, table, dict(table))
+            for table in (vars(module), *vars(module).values()):
+                if isinstance(table, _TABLES):
+                    stack.callback(_refill, table, copy.copy(table))
             stack.callback(setattr, module, "training", module.training)
             # `train()` may be overridden to do more, such as merging adapters into weights.
             module.training = is_training
@@ -85,9 +92,18 @@ def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> It
         yield
 
 
-def _refill(table: dict[str, Any], entries: dict[str, Any]) -> None:
-    table.clear()
-    table.update(entries)
+def _refill(table: Any, entries: Any) -> None:
+    if identify(table) != identify(entries):
+        table.clear()
+        (table.update if isinstance(table, dict) else table.extend)(entries)
+
+
+def identify(attribute: Any) -> object:
+    """What changes when a number does, or the members of a container."""
+    if isinstance(attribute, _TABLES):
+        members = attribute.items() if isinstance(attribute, dict) else enumerate(attribute)
+        return [(key, id(member)) for key, member in members]
+    return repr(attribute) if isinstance(attribute, int | float) else None
 
 
 def _reset(tensor: Tensor, data: Tensor, requires_grad: bool, grad: Tensor | None) -> None:

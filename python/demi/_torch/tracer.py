@@ -7,7 +7,6 @@ as attention before PyTorch takes them apart. An op with no rule is taken apart 
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -15,14 +14,15 @@ import torch
 from torch import Tensor, nn
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from demi._errors import Error
-from demi._torch import frames
+from demi._torch import eager, frames
 from demi._torch.memory import Memory
+from demi._torch.python_calls import PythonCalls
 from demi._torch.rules import DECOMPOSITIONS, RULES, SPLITS, Context, Rule
+from demi._torch.rules.layers import averages_all_batches
 from demi._torch.values import Value, cast, detach, op, widen
 from demi._torch.views import VIEWS
 
@@ -32,16 +32,17 @@ Keywords = dict[str, Any]
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PRIMITIVE = torch._C.DispatchKey.CompositeExplicitAutograd
 #: Their results do not depend on their arguments' values.
-_FILLS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "zero"}
-_FILLS |= {"fill.Scalar", "lift_fresh"}
-_DRAWS = ("rand", "bernoulli", "uniform", "normal", "exponential")
-_READS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__}
+_FILLS = {"ones_like", "full_like", "new_ones", "new_full", "zero", "fill.Scalar", "lift_fresh"}
+_DRAWS = ("rand", "bernoulli", "uniform", "normal", "exponential", "multinomial")
 
 _ON_VALUES = (
     "note: a compiled step takes one path; choose with torch.where, or put code that only observes "
     "under `if not torch.compiler.is_compiling():`"
 )
-_ON_SHAPES = "note: keep every element, and mask with torch.where or with labels of -100"
+_ON_SHAPES = (
+    "note: keep every element, and mask with torch.where or with labels of -100; if this is a "
+    'model\'s own loss, name another, as in loss="cross-entropy"'
+)
 
 
 def name_module(module: nn.Module | None, paths: Mapping[nn.Module, str]) -> str:
@@ -66,13 +67,13 @@ def _list_arguments(func: OpOverload, args: Arguments, kwargs: Keywords) -> list
 
 
 def _has_kernel(func: OpOverload, key: torch._C.DispatchKey) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
+    return torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)  # type: ignore[no-untyped-call]
 
 
 class Tracer(TorchDispatchMode):
     def __init__(self, paths: Mapping[nn.Module, str], trains: bool, freezes_noise: bool) -> None:
         """With `freezes_noise`, random numbers are the constants that this run draws."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.memory = Memory(self._fail)
         #: The weights whose present values the trace relies on.
         self.assumptions: set[str] = set()
@@ -81,6 +82,7 @@ class Tracer(TorchDispatchMode):
         self._open: list[OpOverload] = []
         self._caller_has_gradient = True
         self._refusal: Error | None = None
+        self._functions = frames.list_functions()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -89,33 +91,27 @@ class Tracer(TorchDispatchMode):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if "torch._dynamo" in sys.modules:
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            # Libraries leave out their shortcuts that depend on the data when they see this.
-            flag = "_is_compiling_flag"
-            stack.callback(setattr, torch.compiler, flag, getattr(torch.compiler, flag))
-            setattr(torch.compiler, flag, True)
-            stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
-            with _PythonCalls(self), self:
-                yield
+        below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
+        calls = PythonCalls(self._note_reading, self._note_gradient_mode)
+        with eager.run_op_by_op(self._paths), below_autograd(), calls, self:
+            yield
         if self._refusal:
             raise self._refusal
 
-    def describe(self, problem: str, *notes: str) -> str:
+    def _describe(self, problem: str, *notes: str) -> str:
         subject = name_module(frames.current_module(), self._paths)
         return "\n".join([f"{subject} {problem}", frames.current_line(), *notes])
 
     def _fail(self, tensor: Tensor, problem: str) -> Value:
-        note = "note: write it with other ops; docs/pytorch.md says which are traced"
-        return Value(widen(tensor.dtype), error=self.describe(problem, note), varies=True)
+        note = "note: write it with other ops; docs/pytorch.md lists what is refused"
+        return Value(widen(tensor.dtype), error=self._describe(problem, note), varies=True)
 
-    def refuse(self, problem: str, *notes: str) -> Error:
+    def _refuse(self, problem: str, *notes: str) -> Error:
         """It is raised again at the end, in case the forward catches it."""
-        self._refusal = self._refusal or Error(self.describe(problem, *notes))
+        self._refusal = self._refusal or Error(self._describe(problem, *notes))
         return self._refusal
 
-    def assume_fixed(self, tensors: list[Tensor], problem: str, note: str = _ON_VALUES) -> bool:
+    def _assume_fixed(self, tensors: list[Tensor], problem: str, note: str) -> bool:
         """Notes that the trace relies on these values. False if they vary, but harmlessly."""
         values = [self.memory.read(x) for x in tensors if self.memory.is_traced(x)]
         if not values:
@@ -123,19 +119,26 @@ class Tracer(TorchDispatchMode):
         if frames.is_reporting():
             return False
         if any(value.varies for value in values):
-            raise self.refuse(problem, note)
+            raise self._refuse(problem, note)
         self.assumptions.update(*(value.weights for value in values))
         return True
 
-    def note_gradient_mode(self) -> None:
+    def _note_reading(self, tensors: list[Tensor]) -> None:
+        # Batch norm's rule follows the count that a momentum of None reads.
+        if not averages_all_batches(frames.current_module()):
+            self._assume_fixed(tensors, "reads in Python a value that changes by step", _ON_VALUES)
+
+    def _note_gradient_mode(self) -> None:
         # Of all that turns gradients off, only an `autograd.Function` does so for forward mode too.
         if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
             self._caller_has_gradient = torch.is_grad_enabled()
 
     def _has_gradient(self) -> bool:
-        self.note_gradient_mode()
+        self._note_gradient_mode()
         if self._caller_has_gradient and not torch.is_grad_enabled():
-            function = frames.current_function()
+            function = frames.current_function(self._functions)
+            # A forward may define one as it runs.
+            function = function or frames.current_function(frames.list_functions())
             if function and not function.__module__.startswith("torch."):
                 self.warnings.add(
                     f"{function.__name__} has a backward of its own, but demi differentiates its "
@@ -144,7 +147,7 @@ class Tracer(TorchDispatchMode):
                 )
         return self._caller_has_gradient or torch.is_grad_enabled()
 
-    def read(self, tensor: Tensor) -> Value:
+    def _read(self, tensor: Tensor) -> Value:
         value = self.memory.read(tensor)
         return value if not value.trained or self._has_gradient() else detach(value)
 
@@ -162,7 +165,7 @@ class Tracer(TorchDispatchMode):
             return self._take_apart(func, SPLITS[name], _list_arguments(func, args, kwargs), {})
         if func._schema.is_mutable:
             return self._mutate(func, args, kwargs)
-        if name.startswith(("empty", "new_empty")):
+        if name.startswith(("empty", "new_empty", "zeros", "new_zeros")):
             out = func(*args, **kwargs).zero_()
             self.memory.define(out, is_blank=True)
             return out
@@ -194,10 +197,8 @@ class Tracer(TorchDispatchMode):
         name = _name(func)
         if name in _FILLS or (self._freezes_noise and name.startswith(_DRAWS)):
             return self._run(func, args, kwargs)
-        is_traced, arguments = (
-            self._is_traced(func, args, kwargs),
-            _list_arguments(func, args, kwargs),
-        )
+        is_traced = self._is_traced(func, args, kwargs)
+        arguments = _list_arguments(func, args, kwargs)
         if (rule := RULES.get(name)) and rule.applies(*arguments):
             if is_traced or rule.writes:
                 return self._apply(rule, func, args, kwargs)
@@ -211,10 +212,14 @@ class Tracer(TorchDispatchMode):
 
         tensors = _find_tensors(args, kwargs)
         if torch.Tag.data_dependent_output in func.tags:
-            return self._read_number(func, args, kwargs)
+            if frames.calling_function() == "_detect_is_causal_mask":
+                # Then `nn.Transformer` uses the mask as it is.
+                return False
+            self._note_reading(tensors)
+            return func(*args, **kwargs)
         if torch.Tag.dynamic_output_shape in func.tags:
             problem = f"calls {name}, whose result has a shape that depends on the data"
-            if self.assume_fixed(tensors, problem, _ON_SHAPES):
+            if self._assume_fixed(tensors, problem, _ON_SHAPES):
                 return self._run(func, args, kwargs)
         elif func.namespace == "prims" and _has_kernel(func, _PRIMITIVE):
             return self._take_apart(func, func._op_dk, (_PRIMITIVE, *args), kwargs)
@@ -224,19 +229,10 @@ class Tracer(TorchDispatchMode):
         self._bind(func, out, ())
         return out
 
-    def _read_number(self, func: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
-        if frames.calling_function() == "_detect_is_causal_mask":
-            # Then `nn.Transformer` uses the mask as it is.
-            return False
-        # Batch norm's rule follows the count that a momentum of None reads.
-        if not isinstance(frames.current_module(), nn.modules.batchnorm._BatchNorm):
-            self.assume_fixed(_find_tensors(args), "reads in Python a value that changes by step")
-        return func(*args, **kwargs)
-
     def _bind(self, func: OpOverload, out: Any, values: Any) -> None:
         """A result with no value is an error, once something needs it."""
-        values = list(values) if isinstance(values, tuple | list) else [values]
-        for index, tensor in enumerate(out if isinstance(out, tuple | list) else [out]):
+        values = _as_list(values)
+        for index, tensor in enumerate(_as_list(out)):
             if not isinstance(tensor, Tensor):
                 continue
             if index < len(values) and values[index] is not None and not tensor.is_complex():
@@ -260,7 +256,7 @@ class Tracer(TorchDispatchMode):
 
     def _apply(self, rule: Rule, func: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
         arguments = _list_arguments(func, args, kwargs)
-        values = tree_map_only(Tensor, self.read, arguments)
+        values = tree_map_only(Tensor, self._read, arguments)
         for tensor in _find_tensors([arguments[position] for position in rule.writes]):
             self.memory.protect(tensor)
         out = func(*args, **kwargs)
@@ -268,7 +264,7 @@ class Tracer(TorchDispatchMode):
         if first.numel() == 0 or first.is_complex():
             self._bind(func, out, ())
             return out
-        context = Context(first, arguments, self._trains, self.read)
+        context = Context(first, arguments, self._trains, self._read)
         results = rule.convert(context, *values)
         if any(out is argument for argument in arguments):
             if results is values[0]:
@@ -292,7 +288,7 @@ class Tracer(TorchDispatchMode):
         call = (args, kwargs) if arguments is None else (arguments, {})
         results = self._take_apart(func, parts, *call)
         out = func(*args, **kwargs)
-        self._bind(func, out, tree_map_only(Tensor, self.memory.read, _flatten(results)))
+        self._bind(func, out, tree_map_only(Tensor, self.memory.read, _as_list(results)))
         return out
 
     def _mutate(self, func: OpOverload, args: Arguments, kwargs: Keywords) -> Any:
@@ -315,7 +311,7 @@ class Tracer(TorchDispatchMode):
         if pure is None and _has_kernel(func, _COMPOSITE):
             return self._take_apart(func, func._op_dk, (_COMPOSITE, *args), kwargs)
         if pure is None:
-            raise self.refuse(f"calls {func}, which demi cannot compile")
+            raise self._refuse(f"calls {func}, which demi cannot compile")
         kwargs = {key: value for key, value in kwargs.items() if key not in outs}
         with self:
             results = _find_tensors(pure(*args, **kwargs))
@@ -323,14 +319,12 @@ class Tracer(TorchDispatchMode):
                 if target.shape != result.shape:
                     target.resize_(result.shape)
                 target.copy_(result)
-        return (
-            targets[0] if len(schema.returns) == 1 else tuple(targets) if schema.returns else None
-        )
+        return tuple(targets) if len(schema.returns) > 1 else targets[0]
 
     def _copy(self, target: Tensor, source: Tensor | float) -> None:
         if target.numel() == 0:
             return
-        value = cast(self.read(source) if isinstance(source, Tensor) else source, target.dtype)
+        value = cast(self._read(source) if isinstance(source, Tensor) else source, target.dtype)
         if value.shape != target.shape:
             value = op("Expand", value, list(target.shape))
         self._sign(value)
@@ -340,7 +334,7 @@ class Tracer(TorchDispatchMode):
         tensor, pure = args[0], _find_pure_form(func, has_outs=False)
         if _name(func).startswith(("resize", "set_")):
             if tensor.numel() and self._is_traced(func, args, kwargs):
-                raise self.refuse(f"calls {func}, which demi cannot compile")
+                raise self._refuse(f"calls {func}, which demi cannot compile")
             self.memory.define(func(*args, **kwargs))
             return tensor
         former = tensor.view(tensor.shape)
@@ -351,7 +345,7 @@ class Tracer(TorchDispatchMode):
         return tensor if _name(func) == "detach_" else func(*args, **kwargs)
 
 
-def _flatten(results: Any) -> list[Any]:
+def _as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, tuple | list) else [results]
 
 
@@ -360,30 +354,4 @@ def _find_pure_form(func: OpOverload, has_outs: bool) -> Any:
     if func.namespace != "aten" or has_outs == name.endswith("_") or name.startswith("__"):
         return None
     name = "normal_functional" if name == "normal_" else name.removesuffix("_")
-    packet = getattr(torch.ops.aten, name, None)
-    return packet if has_outs else getattr(packet, func._overloadname or "default", packet)
-
-
-class _PythonCalls(TorchFunctionMode):
-    """Sees the uses of a tensor that never reach the dispatcher."""
-
-    def __init__(self, tracer: Tracer) -> None:
-        super().__init__()
-        self._tracer = tracer
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None
-    ) -> Any:
-        tracer, data = self._tracer, vars(torch._C.TensorBase)["data"]
-        if func == data.__get__:
-            return args[0].detach()
-        if func == data.__set__:
-            args[0].detach().copy_(args[1])
-            return None
-        if func in _READS:
-            with torch.utils._python_dispatch._disable_current_modes():
-                tracer.assume_fixed([args[0]], "reads in Python a value that changes by step")
-                return func(*args, **kwargs or {})
-        out = func(*args, **kwargs or {})
-        tracer.note_gradient_mode()
-        return out
+    return getattr(torch.ops.aten, name, None)

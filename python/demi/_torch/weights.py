@@ -29,9 +29,8 @@ def unwrap(module: nn.Module) -> nn.Module:
             "a DistributedDataParallel module would not exchange its gradients\n"
             "note: a trainer is one process; give it module.module, or see docs/distributed.md"
         )
-    inner = (
-        module.module if isinstance(module, nn.DataParallel) else module._modules.get("_orig_mod")
-    )
+    name = "module" if isinstance(module, nn.DataParallel) else "_orig_mod"
+    inner = dict(module.named_children()).get(name)
     return module if inner is None else unwrap(inner)
 
 
@@ -158,7 +157,9 @@ class Weights:
         values = {}
         for weight in self.all.values():
             values.update(dict.fromkeys(weight.names, self.read(weight, current)))
-        return {name: values[name] for name in self._persistent}
+        # What changes in training is state, even if the module would not save it.
+        changing = [x.name for x in self.all.values() if x.stored.kind in ("TRAINED", "STATISTIC")]
+        return {name: values[name] for name in [*self._persistent, *changing]}
 
     def name_weights(self, state: Mapping[str, Any]) -> dict[str, Tensor]:
         owners = {name: weight for weight in self.all.values() for name in weight.names}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -99,6 +100,73 @@ def _fill_in_order(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten().index_select(0, places).view(x.shape), x)
 
 
+@decomposition("_grouped_mm transformers.grouped_mm_fallback")
+def _multiply_groups(x: Tensor, weights: Tensor, ends: Tensor | None, *_: Any) -> Tensor | None:
+    """The groups' sizes depend on the data, so each expert's matrix meets every row."""
+    if ends is None or (x.dim(), weights.dim()) != (2, 3):
+        return None
+    groups = (torch.arange(len(x), device=x.device)[:, None] >= ends).sum(1, keepdim=True)
+    parts = (torch.where(groups == group, x @ weight, 0) for group, weight in enumerate(weights))
+    return functools.reduce(torch.add, parts)
+
+
+@decomposition("histc")
+def _count_in_bins(x: Tensor, bins: int, low: float, high: float) -> Tensor | None:
+    if low == high:
+        return None
+    x = x.reshape(-1, 1)
+    places = ((x - low) * bins / (high - low)).floor().clamp(max=bins - 1)
+    return ((places == torch.arange(bins, device=x.device)) & (x <= high)).sum(0)
+
+
+@decomposition("randperm randperm.generator")
+def _shuffle(count: int, *_: Any) -> Tensor:
+    return torch.rand(count).argsort()
+
+
+@decomposition("multinomial")
+def _choose(chances: Tensor, count: int, may_repeat: bool, _: Any) -> Tensor:
+    """The first of several clocks to ring, where each runs at the rate of its chance."""
+    if not may_repeat:
+        return (chances / torch.empty_like(chances).exponential_()).topk(count)[1]
+    return _choose(torch.stack([chances] * count, -2), 1, False, None)[..., 0]
+
+
+@decomposition("atan2")
+def _angle(y: Tensor, x: Tensor) -> Tensor:
+    y, x = torch.broadcast_tensors(y, x)  # type: ignore[no-untyped-call]
+    is_steep = y.abs() > x.abs()
+    smaller, larger = torch.where(is_steep, x, y), torch.where(is_steep, y, x)
+    angle = (smaller / torch.where(larger == 0, 1, larger)).atan()
+    half_turn = torch.where(y < 0, -math.pi, math.pi)
+    return torch.where(is_steep, half_turn / 2 - angle, angle + (x < 0) * half_turn)
+
+
+@decomposition("kthvalue")
+def _rank(x: Tensor, rank: int, axis: int, keeps: bool) -> list[Tensor]:
+    parts = [part.narrow(axis, rank - 1, 1) for part in x.topk(rank, axis, largest=False)]
+    return parts if keeps else [part.squeeze(axis) for part in parts]
+
+
+@decomposition("median.dim")
+def _median(x: Tensor, axis: int, keeps: bool) -> list[Tensor]:
+    return _rank(x, (x.shape[axis] + 1) // 2, axis, keeps)
+
+
+decomposition("median")(lambda x: _median(x.flatten(), 0, False)[0])
+
+
+@decomposition("searchsorted.Tensor")
+def _search(ends: Tensor, x: Tensor, _: bool, right: bool, side: str | None, order: Any) -> Tensor:
+    ends, x = ends[..., None, :], x[..., None]
+    return (ends <= x if right or side == "right" else ends < x).sum(-1).view(x.shape[:-1])
+
+
+@decomposition("bilinear")
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return functional.linear((x[..., None] * y[..., None, :]).flatten(-2), weight.flatten(1), bias)
+
+
 @decomposition("roll")
 def _roll(x: Tensor, shifts: Sequence[int], axes: Sequence[int]) -> Tensor:
     if not axes:
@@ -120,7 +188,7 @@ def _adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> Tensor:
 
 @decomposition("_cdist_forward")
 def _distances(x: Tensor, y: Tensor, p: float, _: Any) -> Tensor:
-    return (x[..., None, :] - y[..., None, :, :]).norm(p, -1)  # type: ignore[no-untyped-call,no-any-return]
+    return (x[..., None, :] - y[..., None, :, :]).norm(p, -1)  # type: ignore[no-any-return]
 
 
 @decomposition("smooth_l1_loss")

@@ -63,14 +63,32 @@ def _elu(x: Value, alpha: float, scale: float, input_scale: float) -> Value:
     return where(x > 0, x, (op("Exp", where(x > 0, 0, x) * input_scale) - 1) * alpha) * scale
 
 
-def _bound(x: Value, low: Operand | None, high: Operand | None, is_open: bool = False) -> Value:
-    """At a bound, `Max` would pass half of the gradient, and PyTorch passes all of it or none."""
-    if low is not None:
-        low = cast(low, x.dtype)
-        x = where(x <= low if is_open else x < low, low, x) if x.trained else op("Max", x, low)
-    if high is not None:
-        high = cast(high, x.dtype)
-        x = where(x >= high if is_open else x > high, high, x) if x.trained else op("Min", x, high)
+def _find_share_at_bound(bound: Any) -> float:
+    """How much of the gradient `clamp` passes at its bound, which depends on PyTorch's version."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros(1, device="cpu", requires_grad=True)
+        return torch.autograd.grad(x.clamp(min=bound(x)).sum(), x)[0].item()
+
+
+_SHARE_AT_NUMBER = _find_share_at_bound(lambda _: 0.0)
+_SHARE_AT_TENSOR = _find_share_at_bound(torch.zeros_like)
+
+
+def _bound(
+    x: Value, low: Operand | None, high: Operand | None, share: float | None = None
+) -> Value:
+    if share is None:
+        has_tensor = isinstance(low, Value) or isinstance(high, Value)
+        share = _SHARE_AT_TENSOR if has_tensor else _SHARE_AT_NUMBER
+    for bound, extreme, beyond in [(low, "Max", "Less"), (high, "Min", "Greater")]:
+        if bound is None:
+            continue
+        bound = cast(bound, x.dtype)
+        # `Max` and `Min` pass half, and tell the planner the result's range.
+        if share == 0.5 or not x.trained:
+            x = op(extreme, x, bound)
+        else:
+            x = where(op(beyond if share else f"{beyond}OrEqual", x, bound), bound, x)
     return x
 
 
@@ -93,7 +111,7 @@ _promoting("silu", lambda x: x * op("Sigmoid", x))
 _promoting("gelu", lambda x, approximate: op("Gelu", x, approximate=approximate))
 _promoting("leaky_relu", lambda x, slope: where(x > 0, x, x * slope))
 _promoting("hardsigmoid", lambda x: op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
-_promoting("hardtanh", lambda x, low, high: _bound(x, low, high, is_open=True))
+_promoting("hardtanh", lambda x, low, high: _bound(x, low, high, share=0))
 _promoting("softplus", _softplus)
 _promoting("log_sigmoid", lambda x: -op("Softplus", -x))
 _promoting("elu", _elu)

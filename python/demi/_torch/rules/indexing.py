@@ -87,7 +87,9 @@ def _scatter(
     return op("ScatterElements", x, indices, source, axis=axis, reduction=reduction)
 
 
-rule("scatter_add")(lambda *arguments: _scatter(*arguments, reduction="add"))
+rule("scatter_add")(
+    lambda c, x, axis, indices, source: _scatter(c, x, axis, indices, source, "add")
+)
 
 
 @rule("scatter_reduce.two")

@@ -102,6 +102,10 @@ def _instance_norm(
     return op("InstanceNormalization", x, *_per_channel(x, gain, bias), epsilon=rest[4])
 
 
+def averages_all_batches(module: nn.Module | None) -> bool:
+    return isinstance(module, nn.modules.batchnorm._BatchNorm) and module.momentum is None
+
+
 @rule("batch_norm", writes=(3, 4))
 def _batch_norm(
     c: Context,
@@ -130,8 +134,8 @@ def _batch_norm(
     y = op("BatchNormalization", x, gain, bias, zeros, zeros, outputs=3, **settings)
     share = cast(momentum, x.dtype)
     module = frames.current_module()
-    is_cumulative = isinstance(module, nn.modules.batchnorm._BatchNorm) and module.momentum is None
-    if is_cumulative and (batches := getattr(module, "num_batches_tracked", None)) is not None:
+    batches = getattr(module, "num_batches_tracked", None)
+    if averages_all_batches(module) and batches is not None:
         share = 1 / cast(c.read(batches), x.dtype)
     count = math.prod(x.shape) // x.shape[1]
     for index, old, factor in [(1, running_mean, 1.0), (2, running_variance, count / (count - 1))]:
