@@ -44,6 +44,14 @@ def test_commands(plain, user, training):
     assert ".target sm_90" in next(user.folder.glob("dump/*.ptx")).read_text()
 
 
+def test_ranks_find_the_library_of_their_launcher(plain, user, training):
+    launch = [TOOLCHAIN / "bin/mpirun", "--allow-run-as-root", "--oversubscribe", "-n", 2]
+    step = ["model.onnx", "--loss", "mse", "--optimizer", "sgd", "--precision", "fp32"]
+    user.run(*launch, plain / "bin/demi", "train", *step, *training, hidden=[ROOT / "build"])
+    assert '"ranks": 2' in (user.folder / "log.jsonl").read_text()
+    assert user.logged_losses() == pytest.approx(user.losses, rel=1e-5)
+
+
 def test_calibration_names_its_extra(plain, user):
     command = ["optimize", "model.onnx", "-o", "half.onnx", "--calibrate", "samples.npz"]
     assert "demi[calibrate]" in user.run(plain / "bin/demi", *command, status=1).stderr

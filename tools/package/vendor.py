@@ -112,7 +112,6 @@ class Bundle:
         ways = [os.path.relpath(self.folder, binary.parent)]
         if binary == self.copies[RUNTIME]:
             ways += self.on_demand
-        # patchelf is dependable only with one kind of change at a time.
         elf.run("patchelf", "--set-rpath", ":".join(f"$ORIGIN/{way}" for way in ways), binary)
         elf.run("patchelf", *changes, binary)
         elf.run("patchelf", "--rename-dynamic-symbols", renamings, binary)
