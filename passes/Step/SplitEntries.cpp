@@ -54,6 +54,18 @@ static BitVector findOwnLoss(func::FuncOp function) {
   return isLoss;
 }
 
+/// A traced module's own loss is an output of this name, which is only for the
+/// entries that take a loss.
+static void dropTracedLoss(func::FuncOp function) {
+  BitVector isLoss;
+  for (unsigned i : llvm::seq(function.getNumResults())) {
+    auto name = function.getResultAttrOfType<StringAttr>(i, attr::name);
+    isLoss.push_back(name && name == "demi::traced_loss");
+  }
+  if (isLoss.any() && !isLoss.all())
+    selectResults(function, isLoss, /*needsLoss=*/false);
+}
+
 namespace {
 struct SplitEntries : demi::impl::SplitEntriesBase<SplitEntries> {
   void runOnOperation() override {
@@ -76,9 +88,13 @@ struct SplitEntries : demi::impl::SplitEntriesBase<SplitEntries> {
         entry->setAttr(attr::entry, kind);
         symbols.insert(entry, forward->getIterator());
         specialize(entry, kind);
-        if (isLoss.none())
+        bool needsLoss = kind == "train" || kind == "evaluate";
+        if (isLoss.none()) {
+          if (!needsLoss)
+            dropTracedLoss(entry);
           continue;
-        selectResults(entry, isLoss, kind == "train" || kind == "evaluate");
+        }
+        selectResults(entry, isLoss, needsLoss);
         if (kind == "train")
           ownSteps.push_back(entry);
       }

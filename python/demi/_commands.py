@@ -28,7 +28,7 @@ def run(
             keywords["calibrate"] = compiler.folder / "calibration data"
         # Before an export, which takes seconds.
         _native.Request(spell(command, Path("module"), keywords))
-        source: Source | None = None
+        source = None
         if is_path(model):
             if example is not None:
                 raise UsageError("example_inputs go with a module; a file's shapes are set by dim")
@@ -37,7 +37,10 @@ def run(
             source = open_module(model, compiler.folder, keywords)
             if example is None:
                 raise UsageError("a module needs example_inputs, to be traced on")
-            graph = source.export(source.bind(*spread_example(example), purpose), purpose)
+            call = source.bind(*spread_example(example), purpose)
+            graph = (
+                source.export_whole(call) if purpose == "train" else source.export(call, purpose)
+            )
             path = graph.path
             if command == "compile":
                 keywords = merge(keywords, graph.keywords)

@@ -79,6 +79,11 @@ class Programs:
     ) -> tuple[_native.Program, dict[str, Any]]:
         graph = self._source.export(batch.call, PURPOSES[kind])
         keywords = self.keywords_for(graph)
+        if graph.is_sum and len(self.batches) > 1:
+            self.warnings.append(
+                "the loss is a sum, but a step takes the mean of its batches' losses\n"
+                "note: make the loss a mean, or multiply it by the number of batches"
+            )
         held = list(running.weights) if running else []
         with self._compiler.run(
             "compile",

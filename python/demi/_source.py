@@ -6,12 +6,15 @@ import sys
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 from demi._errors import UsageError
 from demi._verification import Verification
+
+if TYPE_CHECKING:
+    from demi._torch import ModuleSource
 
 Arrays = dict[str, NDArray[Any]]
 Purpose = Literal["train", "evaluate", "predict"]
@@ -36,6 +39,8 @@ class Graph:
     keywords: dict[str, Any] = field(default_factory=dict)
     #: The initializers that are the model's own, and not constants of this graph. None for all.
     weights: Collection[str] | None = None
+    #: Whether its own loss is a sum, and not a mean.
+    is_sum: bool = False
 
 
 @dataclass(slots=True)
@@ -90,7 +95,7 @@ class Source(Protocol):
         """
 
 
-def open_module(module: Any, folder: Path, keywords: Mapping[str, Any]) -> Source:
+def open_module(module: Any, folder: Path, keywords: Mapping[str, Any]) -> ModuleSource:
     torch = sys.modules.get("torch")
     if not (torch and isinstance(module, torch.nn.Module)):
         raise UsageError(

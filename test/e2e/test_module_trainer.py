@@ -154,3 +154,65 @@ def test_verify_uses_the_trainers_weights_and_loss(loss, shape, labels):
     result = trainer.verify(x, labels=labels)
     assert result.ok and result.reference_loss < first
     assert trainer.step(x, labels=labels).loss == pytest.approx(result.loss, rel=1e-6)
+
+
+class Classifier(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(
+            *normed(), nn.Dropout(), nn.BatchNorm1d(4, track_running_stats=False)
+        )
+
+    def forward(self, x, shift, labels=None):
+        logits = self.layers(x - shift)
+        if labels is None:
+            return {"logits": logits}
+        return {"loss": functional.cross_entropy(logits, labels), "logits": logits}
+
+
+@pytest.mark.parametrize("loss", [None, "cross-entropy", nn.CrossEntropyLoss()], ids=str)
+def test_a_compiled_program_evaluates_as_eval_does_with_inputs_in_forwards_order(loss, tmp_path):
+    module, (x, shift), labels = Classifier(), torch.randn(2, 8, 4), torch.randint(4, (8,))
+    example, path = {"labels": labels, "shift": shift, "x": x}, tmp_path / "module.demi"
+    demi.compile(module, path, example_inputs=example, loss=loss, precision="fp32")
+    trainer = demi.Trainer(path, threads=1)
+    trainer.step(x, shift, labels=labels)
+    trainer.write_back(module)
+    expected = module.eval()(x, shift, labels)
+    np.testing.assert_allclose(trainer.predict(x, shift), expected["logits"].detach(), atol=1e-4)
+    assert trainer.evaluate(**example).loss == pytest.approx(expected["loss"].item(), rel=1e-4)
+
+
+def test_compiling_warns_if_eval_changes_more_than_a_program_can(tmp_path):
+    module = Custom(lambda m, x: m.linear(x) + m.training, linear=nn.Linear(4, 4))
+    with pytest.warns(demi.DemiWarning, match="more than dropout and batch norm"):
+        demi.compile(module, tmp_path / "m.demi", example_inputs=torch.randn(5, 4), loss="mse")
+
+
+def test_the_class_axis_stays_where_the_first_batch_showed_it():
+    def find_loss(reference, batch):
+        return functional.cross_entropy(reference(batch["x"]), batch["labels"])
+
+    batches = [{"x": torch.randn(2, 2, n), "labels": torch.randint(4, (2, n))} for n in (5, 4)]
+    train_both(nn.Conv1d(2, 4, 1), batches, find_loss)
+    with pytest.warns(demi.DemiWarning, match="class_axis=1"):
+        step(make_trainer(nn.Conv1d(2, 4, 1)), batches[1])
+
+
+def test_a_summed_loss_draws_a_warning_in_accumulation():
+    trainer = make_trainer(nn.Linear(4, 4), loss=nn.MSELoss(reduction="sum"), accumulate=2)
+    with pytest.warns(demi.DemiWarning, match="the loss is a sum"):
+        step(trainer, regression(4, 4)[0])
+
+
+def test_many_values_of_a_plain_argument_draw_a_warning(monkeypatch):
+    monkeypatch.setattr("demi._torch.source._MANY_KEYS", 1)
+    trainer, pair = make_trainer(Flexible(4, 3)), Pair(*torch.randn(2, 5, 4))
+    trainer.predict(pair, power=1)
+    with pytest.warns(demi.DemiWarning, match="each is compiled apart"):
+        trainer.predict(pair, power=2)
+
+
+def test_a_wrong_keyword_is_not_taken_for_a_whole_batch():
+    with pytest.raises(demi.UsageError, match=r"(?s)Sequential\.forward.*it takes input"):
+        make_trainer(normed()).step(**regression(5, 4)[0])

@@ -78,7 +78,7 @@ def test_a_model_trains_on_its_own_loss(build, draw):
     # Transformers would drop a mask that hides nothing, and the later batches need theirs.
     batches[0]["attention_mask"].fill_(1)
     trainer = train_both(model, batches, own_loss, lr=0.02)
-    with pytest.raises(demi.Error, match=r"'labels' is missing|fails on this batch"):
+    with pytest.raises(demi.Error, match=r"returns none for this call|fails on this batch"):
         trainer.step(sentences())
 
 

@@ -244,6 +244,7 @@ def test_wrappers_are_seen_through():
     assert_same_state(inner, plain[0])
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyTorch has dropped TorchScript")
 def test_gradients_pass_through_torchscript_that_has_warmed_up():
     @torch.jit.script
     def gate(x, bias):
@@ -300,6 +301,7 @@ def hide_failure(m, x):
         (lambda m, x: x.lgamma(), "submodule '1' .* calls aten.lgamma.*x.lgamma"),
         (lambda m, x: torch.fft.fft(x).real, "submodule '1' .* complex"),
         (lambda m, x: x.view(7), r"submodule '1' \(Custom\) fails on this batch: RuntimeError"),
+        (lambda m, x: torch.autograd.grad(x.sum(), x)[0], "submodule '1' .* calls autograd itself"),
         (remember, "state in the attribute '1.hidden'.*register_buffer"),
         (clip_own_weight, "changes the trained parameter '1.weight'"),
     ],
@@ -342,3 +344,32 @@ def test_state_that_python_keeps_draws_a_warning():
     first, second = (str(warning.message) for warning in caught)
     assert "random numbers" in first and "attribute 'calls' and 1 more" in second
     assert (module.calls, module.history) == (0, [])
+
+
+def test_a_hook_that_forward_registers_draws_a_warning():
+    def forward(m, x):
+        y = m.linear(x)
+        if y.requires_grad:
+            y.register_hook(torch.neg)
+        return y
+
+    with pytest.warns(demi.DemiWarning, match="hooks on its gradients"):
+        make_trainer(Custom(forward, linear=nn.Linear(4, 4)), torch.randn(5, 4), loss="mse")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: setattr(m, "scale", 5.0), "the attribute 'scale'"),
+        (lambda m: m.train(), "the attribute 'training'"),
+        (lambda m: m.requires_grad_(False), "requires_grad of 'linear.weight'"),
+        (lambda m: nn.init.zeros_(m.linear.bias), "the values of 'linear.bias'"),
+    ],
+)
+def test_later_changes_to_the_module_draw_a_warning_and_reach_no_shape(change, message):
+    module = Custom(lambda m, x: m.linear(x) * m.scale, linear=nn.Linear(4, 4), scale=2.0).eval()
+    x = torch.randn(5, 4)
+    trainer, expected = make_trainer(module), functional.mse_loss(module(x), x).item()
+    change(module)
+    with pytest.warns(demi.DemiWarning, match=f"has changed .* in {message}"):
+        assert trainer.step(x, labels=x).loss == pytest.approx(expected, rel=1e-5)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
 from typing import Any
@@ -21,7 +21,7 @@ _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 @dataclass
 class Results:
-    #: The graph's outputs.
+    #: The graph's outputs. For a loss, the first is what `predict` of a compiled program gives.
     tensors: dict[str, Tensor]
     #: Where they stand in what the module returned.
     nest: Nest
@@ -49,8 +49,10 @@ class Objective:
         self._module, self._keywords = module, keywords
         self._loss = keywords.get("loss", "auto")
         self._wants_own = self._loss == "auto" or str(self._loss).startswith("output:")
+        self.class_axis: int | None = keywords.get("class_axis")
         self._signature = _find_signature(module.forward)
         parameters = self._signature.parameters
+        self._ranks = {name: rank for rank, name in enumerate(parameters)}
         kinds = [parameter.kind for parameter in parameters.values()]
         self._positional = [name for name, x in parameters.items() if x.kind in _POSITIONAL]
         self._takes_more = Parameter.VAR_POSITIONAL in kinds
@@ -68,6 +70,11 @@ class Objective:
         return (
             self._positional[position] if position < len(self._positional) else f"input_{position}"
         )
+
+    def order(self, names: Iterable[str]) -> list[str]:
+        """As `forward` has them, since a compiled program takes its inputs by position too."""
+        last = len(self._ranks)
+        return sorted(names, key=lambda name: (name == "labels", self._ranks.get(name, last), name))
 
     def arrange(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], purpose: Purpose
@@ -122,15 +129,16 @@ class Objective:
         # A scalar that knows nothing of the labels is something else, such as a penalty.
         is_in_batch = any(isinstance(x, Mapping) and "labels" in x for x in args)
         loss = self._choose_own(tensors, labels is None or self._names_labels or is_in_batch)
-        if loss:
-            return Results({loss: tensors[loss]}, nest, loss)
         first = min(tensors, key=lambda name: (name != "logits", tensors[name].dim() == 0))
+        if loss:
+            return Results({first: tensors[first], loss: tensors[loss]}, nest, loss)
         if callable(self._loss):
             # PyTorch's own losses take a tensor, and the user's take what the module returns.
             is_stock = getattr(self._loss, "__module__", "").startswith("torch.")
             arguments = [tensors[first] if is_stock else output, labels][: 1 + (labels is not None)]
             if _accepts(_find_signature(getattr(self._loss, "forward", self._loss)), *arguments):
-                return Results({"loss": self._call_loss(*arguments)}, nest, "loss")
+                own = {first: tensors[first], "(loss)": self._call_loss(*arguments)}
+                return Results(own, nest, "(loss)")
             raise UsageError(
                 f"the loss {'needs' if labels is None else 'does not take'} labels\n"
                 "note: it is called as loss(output, labels), or as loss(output) with no labels="
@@ -157,9 +165,23 @@ class Objective:
             raise Error(f"the loss must return a tensor of floats, and returns {kind}")
         return loss
 
+    def settle_class_axis(self, logits: Sequence[int], labels: Sequence[int]) -> bool:
+        """The first batch that shows the axis decides for all. False if this one leaves it open."""
+        if self.class_axis is not None or len(logits) < 3 or self._loss in ("mse", "bce"):
+            return True
+
+        def fits(axis: int) -> bool:
+            rest = list(logits)
+            del rest[axis]
+            return [size for size in rest if size != 1] == [size for size in labels if size != 1]
+
+        axes = [axis for axis in (1, -1) if logits[axis] > 1 and fits(axis)]
+        self.class_axis = axes[0] if len(axes) == 1 else None
+        return len(axes) < 2
+
     def compute_loss(self, results: Results, labels: Any, name: str) -> Tensor:
         """The loss that demi calls `name`, in PyTorch."""
-        (output,) = results.tensors.values()
+        output = results.tensors[results.loss or next(iter(results.tensors))]
         if name.startswith("output:"):
             return output.mean()
         if name != "cross-entropy":
@@ -169,11 +191,7 @@ class Objective:
                 else functional.binary_cross_entropy_with_logits
             )
             return loss(output, labels.to(output).reshape(output.shape))
-
-        def fits(axis: int) -> bool:
-            return labels.squeeze().shape == output.select(axis, 0).squeeze().shape  # type: ignore[no-any-return]
-
-        axis = self._keywords.get("class_axis", 1 if fits(1) and not fits(-1) else -1)
+        axis = -1 if self.class_axis is None else self.class_axis
         labels = labels.long()
         if self._keywords.get("shift_labels"):
             labels = functional.pad(labels.squeeze(-1)[..., 1:], (0, 1), value=-100)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections import OrderedDict
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
+from torch.utils.hooks import RemovableHandle
 
-_DATA = vars(torch._C.TensorBase)["data"]
+_DATA, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[name] for name in ("data", "requires_grad"))
 _READS: set[Any] = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__}
 _READS |= {Tensor.__deepcopy__, Tensor.__float__, Tensor.__int__, Tensor.__index__}
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
@@ -29,12 +30,18 @@ def _find_read(func: Any, args: tuple[Any, ...]) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(lists) if isinstance(leaf, Tensor)]
 
 
+class Listener(Protocol):
+    def note_reading(self, tensors: list[Tensor]) -> None: ...
+    def note_gradient_mode(self) -> None: ...
+    def note_hook(self) -> None: ...
+    def requires_gradient(self, tensor: Tensor) -> bool: ...
+    def refuse(self, problem: str, *notes: str) -> Exception: ...
+
+
 class PythonCalls(TorchFunctionMode):
-    def __init__(
-        self, on_reading: Callable[[list[Tensor]], None], after_each: Callable[[], None]
-    ) -> None:
+    def __init__(self, listener: Listener) -> None:
         super().__init__()
-        self._on_reading, self._after_each = on_reading, after_each
+        self._listener = listener
 
     def __torch_function__(
         self,
@@ -48,11 +55,22 @@ class PythonCalls(TorchFunctionMode):
         if func == _DATA.__set__:
             args[0].detach().copy_(args[1])
             return None
+        # Autograd is off in a trace, so these would answer wrongly.
+        if func == _REQUIRES_GRAD.__get__:
+            with _disable_current_modes():
+                return func(*args) or self._listener.requires_gradient(args[0])
+        if func is Tensor.retain_grad:
+            return None
+        if func is Tensor.register_hook:
+            self._listener.note_hook()
+            return RemovableHandle(OrderedDict())
+        if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+            raise self._listener.refuse("calls autograd itself", "note: torch.func.grad is traced")
         if read := _find_read(func, args):
-            with _disable_current_modes():  # type: ignore[no-untyped-call]
-                self._on_reading(read)
+            with _disable_current_modes():
+                self._listener.note_reading(read)
                 if func in _READS:
                     return func(*args, **kwargs or {})
         out = func(*args, **kwargs or {})
-        self._after_each()
+        self._listener.note_gradient_mode()
         return out

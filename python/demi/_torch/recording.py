@@ -53,7 +53,7 @@ class Recorder:
         if isinstance(loss, nn.Module):
             self.paths = {x: path for path, x in loss.named_modules(prefix="loss")} | self.paths
         #: As they stood at first, whatever the user does with the module between steps.
-        self.modes = {x: x.training for x in self.paths}
+        self.settings = stage.read_settings(self.paths)
 
     @torch.inference_mode(False)
     def record(
@@ -68,9 +68,9 @@ class Recorder:
         tensors = {name: tensors[name] for name in self._weights.all}
         floats = {x: x.data.float() if x.is_floating_point() else x.data for x in tensors.values()}
         devices = [x.device for x in tensors.values()] or [torch.device("cpu")]
-        modes = self.modes if trains else dict.fromkeys(self.modes, False)
+        settings = self.settings if trains else stage.switch_to_eval(self.settings)
         tracer = Tracer(self.paths, trains, freezes_noise=is_exact)
-        with stage.lend(modes, floats), contextlib.ExitStack() as stack:
+        with stage.lend(settings, floats), contextlib.ExitStack() as stack:
             stack.callback(tracer.memory.release)
             given = {name: stage.as_tensor(name, x, devices[0]) for name, x in inputs.items()}
             leaves = {
@@ -101,6 +101,22 @@ class Recorder:
                     "are the same in every step\nnote: torch.rand and its kin draw anew"
                 )
         return Recording(results, leaves, outputs, updates, tracer.assumptions, tracer.warnings)
+
+    @torch.inference_mode(False)
+    def needs_only_layers_switched(
+        self, run: Callable[[dict[str, Tensor]], Results], inputs: Mapping[str, Any]
+    ) -> bool:
+        """Whether eval mode is training with no dropout and with running statistics."""
+        tensors, outputs = self._weights.find_tensors().values(), []
+        devices = [x.device for x in tensors]
+        for kind in (nn.modules.batchnorm._NormBase, nn.Module):
+            values = {x: x.data.to(widen(x.dtype), copy=True) for x in tensors}
+            dropout = contextlib.nullcontext() if kind is nn.Module else stage.NoDropout()
+            with stage.lend(stage.switch_to_eval(self.settings, kind), values), dropout:
+                given = {name: stage.as_tensor(name, x, devices[0]) for name, x in inputs.items()}
+                outputs.append(next(iter(run(given).tensors.values())).detach().float())
+        first, second = outputs
+        return first.shape == second.shape and first.allclose(second, 1e-3, 1e-4, equal_nan=True)
 
     def _find_updates(self, tracer: Tracer, before: Mapping[str, Tensor]) -> dict[str, Value]:
         after, updates = list_tensors(self._module, self._loss), {}

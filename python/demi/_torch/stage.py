@@ -8,7 +8,7 @@ import copy
 import pickle
 import random
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,25 @@ _RATES: dict[Any, tuple[int, str]] = {
     functional.scaled_dot_product_attention: (4, "dropout_p"),
     functional.multi_head_attention_forward: (10, "dropout_p"),
 }
+
+
+#: For each submodule, its attributes that are numbers or strings, `training` among them.
+Settings = Mapping[nn.Module, Mapping[str, Any]]
+
+
+def read_settings(modules: Iterable[nn.Module]) -> Settings:
+    return {
+        module: {key: x for key, x in vars(module).items() if isinstance(x, int | float | str)}
+        | {"training": module.training}
+        for module in modules
+    }
+
+
+def switch_to_eval(settings: Settings, kind: Any = nn.Module) -> Settings:
+    return {
+        module: {**attributes, "training": False} if isinstance(module, kind) else attributes
+        for module, attributes in settings.items()
+    }
 
 
 class NoDropout(TorchFunctionMode):
@@ -69,8 +88,8 @@ def find_outside_randomness() -> object:
 
 
 @contextlib.contextmanager
-def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> Iterator[None]:
-    """For its duration, modules have these modes, and their tensors these values."""
+def lend(settings: Settings, values: Mapping[Tensor, Tensor]) -> Iterator[None]:
+    """For its duration, modules have these settings, and their tensors these values."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
         stack.enter_context(warnings.catch_warnings())
@@ -79,13 +98,14 @@ def lend(modes: Mapping[nn.Module, bool], values: Mapping[Tensor, Tensor]) -> It
         stack.enter_context(torch.random.fork_rng(gpus))
         for device in ["cpu", "cuda"][: 1 + bool(gpus)]:
             stack.enter_context(torch.autocast(device, enabled=False))
-        for module, is_training in modes.items():
+        for module, attributes in settings.items():
             for table in (vars(module), *vars(module).values()):
                 if isinstance(table, _TABLES):
                     stack.callback(_refill, table, copy.copy(table))
             stack.callback(setattr, module, "training", module.training)
             # `train()` may be overridden to do more, such as merging adapters into weights.
-            module.training = is_training
+            module.training = attributes["training"]
+            vars(module).update({key: attributes[key] for key in attributes.keys() & vars(module)})
         for tensor, value in values.items():
             stack.callback(_reset, tensor, tensor.data, tensor.requires_grad, tensor.grad)
             tensor.grad, tensor.data = None, value

@@ -35,6 +35,10 @@ _PRIMITIVE = torch._C.DispatchKey.CompositeExplicitAutograd
 _FILLS = {"ones_like", "full_like", "new_ones", "new_full", "zero", "fill.Scalar", "lift_fresh"}
 _DRAWS = ("rand", "bernoulli", "uniform", "normal", "exponential", "multinomial")
 
+OF_HOOKS = (
+    "the module has hooks on its gradients, which a compiled step does not call\n"
+    "note: trainer.verify(batch) tells whether they change the gradients"
+)
 _ON_VALUES = (
     "note: a compiled step takes one path; choose with torch.where, or put code that only observes "
     "under `if not torch.compiler.is_compiling():`"
@@ -92,8 +96,7 @@ class Tracer(TorchDispatchMode):
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
-        calls = PythonCalls(self._note_reading, self._note_gradient_mode)
-        with eager.run_op_by_op(self._paths), below_autograd(), calls, self:
+        with eager.run_op_by_op(self._paths), below_autograd(), PythonCalls(self), self:
             yield
         if self._refusal:
             raise self._refusal
@@ -106,7 +109,7 @@ class Tracer(TorchDispatchMode):
         note = "note: write it with other ops; docs/pytorch.md lists what is refused"
         return Value(widen(tensor.dtype), error=self._describe(problem, note), varies=True)
 
-    def _refuse(self, problem: str, *notes: str) -> Error:
+    def refuse(self, problem: str, *notes: str) -> Error:
         """It is raised again at the end, in case the forward catches it."""
         self._refusal = self._refusal or Error(self._describe(problem, *notes))
         return self._refusal
@@ -119,22 +122,29 @@ class Tracer(TorchDispatchMode):
         if frames.is_reporting():
             return False
         if any(value.varies for value in values):
-            raise self._refuse(problem, note)
+            raise self.refuse(problem, note)
         self.assumptions.update(*(value.weights for value in values))
         return True
 
-    def _note_reading(self, tensors: list[Tensor]) -> None:
+    def note_reading(self, tensors: list[Tensor]) -> None:
         # Batch norm's rule follows the count that a momentum of None reads.
         if not averages_all_batches(frames.current_module()):
             self._assume_fixed(tensors, "reads in Python a value that changes by step", _ON_VALUES)
 
-    def _note_gradient_mode(self) -> None:
+    def note_gradient_mode(self) -> None:
         # Of all that turns gradients off, only an `autograd.Function` does so for forward mode too.
         if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
             self._caller_has_gradient = torch.is_grad_enabled()
 
+    def note_hook(self) -> None:
+        self.warnings.add(OF_HOOKS)
+
+    def requires_gradient(self, tensor: Tensor) -> bool:
+        is_traced = self.memory.is_known(tensor) and self.memory.is_traced(tensor)
+        return is_traced and self.memory.read(tensor).trained
+
     def _has_gradient(self) -> bool:
-        self._note_gradient_mode()
+        self.note_gradient_mode()
         if self._caller_has_gradient and not torch.is_grad_enabled():
             function = frames.current_function(self._functions)
             # A forward may define one as it runs.
@@ -215,7 +225,7 @@ class Tracer(TorchDispatchMode):
             if frames.calling_function() == "_detect_is_causal_mask":
                 # Then `nn.Transformer` uses the mask as it is.
                 return False
-            self._note_reading(tensors)
+            self.note_reading(tensors)
             return func(*args, **kwargs)
         if torch.Tag.dynamic_output_shape in func.tags:
             problem = f"calls {name}, whose result has a shape that depends on the data"
@@ -311,7 +321,7 @@ class Tracer(TorchDispatchMode):
         if pure is None and _has_kernel(func, _COMPOSITE):
             return self._take_apart(func, func._op_dk, (_COMPOSITE, *args), kwargs)
         if pure is None:
-            raise self._refuse(f"calls {func}, which demi cannot compile")
+            raise self.refuse(f"calls {func}, which demi cannot compile")
         kwargs = {key: value for key, value in kwargs.items() if key not in outs}
         with self:
             results = _find_tensors(pure(*args, **kwargs))
@@ -334,7 +344,7 @@ class Tracer(TorchDispatchMode):
         tensor, pure = args[0], _find_pure_form(func, has_outs=False)
         if _name(func).startswith(("resize", "set_")):
             if tensor.numel() and self._is_traced(func, args, kwargs):
-                raise self._refuse(f"calls {func}, which demi cannot compile")
+                raise self.refuse(f"calls {func}, which demi cannot compile")
             self.memory.define(func(*args, **kwargs))
             return tensor
         former = tensor.view(tensor.shape)

@@ -180,10 +180,13 @@ def cast(x: Operand, dtype: torch.dtype) -> Value:
     return x if x.dtype == dtype else convert(x, dtype)
 
 
+def barrier(x: Value) -> Value:
+    node = Node("Detach", [x], {}, domain=DOMAIN)
+    return replace(x, node=node, index=0, name="", constant=None, error="", trained=False)
+
+
 def detach(x: Value) -> Value:
-    if not x.trained:
-        return x
-    return replace(x, node=Node("Detach", [x], {}, domain=DOMAIN), index=0, name="", trained=False)
+    return barrier(x) if x.trained else x
 
 
 def where(condition: Value, on_true: Operand, on_false: Operand) -> Value:

@@ -37,8 +37,8 @@ def _find_rounding_nodes(loss: Tensor) -> list[Node]:
 class Reference:
     """The module with a trainer's weights."""
 
-    def __init__(self, weights: Weights, current: Arrays, modes: Mapping[nn.Module, bool]) -> None:
-        self._weights, self._current, self._modes = weights, current, modes
+    def __init__(self, weights: Weights, current: Arrays, settings: stage.Settings) -> None:
+        self._weights, self._current, self._settings = weights, current, settings
 
     @torch.inference_mode(False)
     def differentiate(
@@ -62,7 +62,7 @@ class Reference:
             values[tensors[name]] = value.to(tensors[name].device)
         trained = {name: tensors[name] for name, x in self._weights.all.items() if x.is_trained}
         devices = [tensor.device for tensor in values]
-        with stage.lend(self._modes, values), stage.NoDropout():
+        with stage.lend(self._settings, values), stage.NoDropout():
             for name, weight in self._weights.all.items():
                 if tensors[name].is_leaf:
                     tensors[name].requires_grad_(weight.is_trained)

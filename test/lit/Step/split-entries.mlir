@@ -25,3 +25,14 @@ func.func @forward0(%x: !t, %c: !c) -> !t attributes {demi.entries = ["train", "
   %0 = demi.dropout %y {ratio = 0.5 : f32, stream = 0} : !t
   return %0 : !t
 }
+
+// Only the entries that take a loss keep a traced module's, and its labels.
+// CHECK-LABEL: @evaluate1
+// CHECK-NEXT:  return %arg0, %arg1
+// CHECK-LABEL: @predict1(%arg0: tensor<f32>) ->
+// CHECK-NEXT:  return %arg0 :
+func.func @forward1(%x: tensor<f32>, %labels: tensor<f32>)
+    -> (tensor<f32> {demi.name = "y"}, tensor<f32> {demi.name = "demi::traced_loss"})
+    attributes {demi.entries = ["evaluate", "predict"]} {
+  return %x, %labels : tensor<f32>, tensor<f32>
+}

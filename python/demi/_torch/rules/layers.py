@@ -13,6 +13,7 @@ from demi._torch.rules.elementwise import drop_out
 from demi._torch.rules.table import Context, rule
 from demi._torch.values import (
     Value,
+    barrier,
     cast,
     fill,
     op,
@@ -122,16 +123,17 @@ def _batch_norm(
     gain, bias = _per_channel(x, gain, bias)
     if not uses_batch:
         return op("BatchNormalization", x, gain, bias, running_mean, running_variance, epsilon=eps)
-    if not c.trains:
+    if not (c.trains and running_mean and running_variance):
         axes, column = [0, *range(2, x.rank)], [-1, *[1] * (x.rank - 2)]
         offsets = x - reduce("ReduceMean", x, axes)
         deviation = op("Sqrt", reduce("ReduceMean", offsets * offsets, axes) + eps)
         return offsets / deviation * reshape(gain, column) + reshape(bias, column)
 
-    # With no momentum the node gives the batch's own statistics, for PyTorch's rule below.
-    zeros = fill(0, x.shape[1:2])
+    # With no momentum the node gives the batch's own statistics, for PyTorch's rule below. It would
+    # update the running ones itself if it read them directly.
+    running = barrier(running_mean), barrier(running_variance)
     settings: dict[str, Any] = {"epsilon": eps, "momentum": 0.0, "training_mode": 1}
-    y = op("BatchNormalization", x, gain, bias, zeros, zeros, outputs=3, **settings)
+    y = op("BatchNormalization", x, gain, bias, *running, outputs=3, **settings)
     share = cast(momentum, x.dtype)
     module = frames.current_module()
     batches = getattr(module, "num_batches_tracked", None)
@@ -139,8 +141,7 @@ def _batch_norm(
         share = 1 / cast(c.read(batches), x.dtype)
     count = math.prod(x.shape) // x.shape[1]
     for index, old, factor in [(1, running_mean, 1.0), (2, running_variance, count / (count - 1))]:
-        if old:
-            c.updates[2 + index] = old * (1 - share) + sibling(y, index, x.dtype) * factor * share
+        c.updates[2 + index] = old * (1 - share) + sibling(y, index, x.dtype) * factor * share
     return y
 
 
