@@ -79,6 +79,7 @@ ELEMENTWISE = {
     "decomposed": lambda x: x.lerp(x * x, 0.3) + x.addcmul(x, x) + x.logaddexp(-x) + x.nan_to_num(),
     "angle": lambda x: torch.atan2(x, x.flip(0)) + x.clamp(-0.5, 0.5),
     "in_place": lambda x: (x * 2).pow_(2).div_(3).clamp_(max=1).masked_fill_(x > 1, 0),
+    "derivative": lambda x: x * torch.func.grad(lambda y: y.sin().sum())(x),
     "glu": F.glu,
     "casts": lambda x: x.double().to(x.dtype) * x.half().float().detach() * x.int().bool(),
     "triangles": lambda x: x.tril(1) + 2 * x.triu(),

@@ -253,7 +253,7 @@ def test_gradients_pass_through_torchscript_that_has_warmed_up():
     def forward(m, x):
         return gate(gate(gate(m.layers(x), m.bias), m.bias), m.bias) + m.bias
 
-    layers = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.LayerNorm(4)))
+    layers = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.LayerNorm(4)))
     module, x = Custom(forward, layers=layers, bias=nn.Parameter(torch.rand(4))), torch.randn(5, 4)
     for _ in range(3):
         module(x).sum().backward()

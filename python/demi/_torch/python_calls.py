@@ -15,6 +15,7 @@ from torch.utils.hooks import RemovableHandle
 _DATA, _REQUIRES_GRAD = (vars(torch._C.TensorBase)[name] for name in ("data", "requires_grad"))
 _READS: set[Any] = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__}
 _READS |= {Tensor.__deepcopy__, Tensor.__float__, Tensor.__int__, Tensor.__index__}
+_BACKWARDS = {torch.autograd.grad, torch.autograd.backward, Tensor.backward}
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
 
 
@@ -64,7 +65,7 @@ class PythonCalls(TorchFunctionMode):
         if func is Tensor.register_hook:
             self._listener.note_hook()
             return RemovableHandle(OrderedDict())
-        if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+        if func in _BACKWARDS and not torch._C._are_functorch_transforms_active():
             raise self._listener.refuse("calls autograd itself", "note: torch.func.grad is traced")
         if read := _find_read(func, args):
             with _disable_current_modes():

@@ -209,7 +209,9 @@ class Tracer(TorchDispatchMode):
             return self._run(func, args, kwargs)
         is_traced = self._is_traced(func, args, kwargs)
         arguments = _list_arguments(func, args, kwargs)
-        if (rule := RULES.get(name)) and rule.applies(*arguments):
+        # TorchScript's dropout cannot be turned off, so it draws as PyTorch's run will.
+        rule = None if self._freezes_noise and name.endswith("dropout") else RULES.get(name)
+        if rule and rule.applies(*arguments):
             if is_traced or rule.writes:
                 return self._apply(rule, func, args, kwargs)
             return self._run(func, args, kwargs)
