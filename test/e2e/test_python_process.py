@@ -118,7 +118,9 @@ def test_a_step_releases_the_gil(model, tmp_path):
         assert row.result().startswith('{"step": 1,')
 
 
-def test_a_fork_can_neither_use_nor_spoil_its_parents_trainer(python, model, temporary, monkeypatch):
+def test_a_fork_can_neither_use_nor_spoil_its_parents_trainer(
+    python, model, temporary, monkeypatch
+):
     # Importing scikit-learn sets this, and LLVM's OpenMP then hangs at the exit of any fork.
     monkeypatch.delenv("KMP_INIT_AT_FORK", raising=False)
     script = f"""
