@@ -65,7 +65,11 @@ static void checkRandomGraphs(Check check, int count) {
     }
 }
 
-TEST_CASE("The cases reach every op of the dialect") {
+TEST_CASE("The cases reach every op that one process computes") {
+  // Autodiff erases the first, which test_module_traps.py checks against
+  // PyTorch. The others need the several ranks of test_ranks.py.
+  const std::set<llvm::StringRef> others = {"demi.detach", "demi.collective",
+                                            "demi.sum_over_ranks"};
   std::set<llvm::StringRef> reached;
   auto note = [&](mlir::Operation *op) {
     reached.insert(op->getName().getStringRef());
@@ -84,7 +88,8 @@ TEST_CASE("The cases reach every op of the dialect") {
   for (auto op :
        Graph().getContext()->getRegisteredOperationsByDialect("demi")) {
     CAPTURE(op.getStringRef().str());
-    CHECK(reached.contains(op.getStringRef()));
+    CHECK(reached.contains(op.getStringRef()) !=
+          others.contains(op.getStringRef()));
   }
 }
 
