@@ -13,10 +13,6 @@ using namespace demi::format;
 
 namespace demi {
 
-static bool isCollective(const std::unique_ptr<LaunchT> &launch) {
-  return launch->operation.AsCollective() != nullptr;
-}
-
 /// Keeps the variant of a sharded optimizer that is for `size` ranks.
 static void selectVariant(DescriptionT &description, int size) {
   std::vector<int> sizes = shardedFor(description);
@@ -59,9 +55,8 @@ static void addExchanges(DescriptionT &description) {
   auto idle = std::make_unique<EntryT>();
   idle->kind = EntryKind::Exchange;
   if (!exchanges.empty())
-    for (const auto &launch : exchanges.front()->launches)
-      if (isCollective(launch))
-        idle->launches.push_back(std::make_unique<LaunchT>(*launch));
+    for (const LaunchT *launch : findCollectives(*exchanges.front()))
+      idle->launches.push_back(std::make_unique<LaunchT>(*launch));
   if (idle->launches.empty())
     throw Error("the program has no collectives, so it trains in one process "
                 "only\nnote: compile it again, or give 'demi train' the model "
@@ -85,7 +80,9 @@ void bindToRank(DescriptionT &description, int rank, int size,
     return;
   for (const auto &entry : description.entries)
     if (entry->kind == EntryKind::Accumulate)
-      std::erase_if(entry->launches, isCollective);
+      std::erase_if(entry->launches, [](const auto &launch) {
+        return launch->operation.AsCollective() != nullptr;
+      });
 }
 
 } // namespace demi

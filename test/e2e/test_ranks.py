@@ -313,6 +313,12 @@ def test_first_weights_reach_each_shard(demi):
     np.testing.assert_equal(kept, {name: -value for name, value in weights.items()})
 
 
+def save_two_models(folder):
+    linear.save_model(folder / "model.onnx")
+    other = {name: 2 * value for name, value in linear.WEIGHTS.items()}
+    linear.save_model(folder / "other.onnx", weights=other)
+
+
 @pytest.mark.parametrize(
     ("change", "says"),
     [
@@ -323,9 +329,7 @@ def test_first_weights_reach_each_shard(demi):
     ],
 )
 def test_ranks_that_differ_are_refused(demi, change, says):
-    linear.save_model(demi.folder / "model.onnx")
-    other = {name: 2 * value for name, value in linear.WEIGHTS.items()}
-    linear.save_model(demi.folder / "other.onnx", weights=other)
+    save_two_models(demi.folder)
     np.savez(demi.folder / "data.npz", **linear.samples(27))
     np.savez(demi.folder / "fewer.npz", **linear.samples(26))
     flags = ["train", "model.onnx", *IN_ORDER, "--precision", "fp32", "--lr", 0.5, "--log", "log"]
@@ -336,9 +340,7 @@ def test_ranks_that_differ_are_refused(demi, change, says):
 
 
 def test_programs_that_would_share_a_batch_differently_are_refused(demi):
-    other = {name: 2 * value for name, value in linear.WEIGHTS.items()}
-    linear.save_model(demi.folder / "model.onnx")
-    linear.save_model(demi.folder / "other.onnx", weights=other)
+    save_two_models(demi.folder)
     np.savez(demi.folder / "data.npz", **linear.samples(12))
     for name, sizes in {"p.demi": "4,2", "q.demi": "4"}.items():
         demi("compile", "model.onnx", "-o", name, "--dim", f"batch={sizes}")
