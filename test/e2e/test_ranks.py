@@ -155,6 +155,15 @@ def test_a_program_of_format_1_trains_alone_or_with_its_source(demi, demi_run):
         np.testing.assert_allclose(losses_of(log), losses, rtol=1e-5)
 
 
+def test_a_program_of_format_2_trains_alone_and_on_ranks(demi_run):
+    data = linear.samples(32)
+    np.savez(demi_run.folder / "data.npz", **data)
+    losses, _ = linear.train(data, [slice(0, 32)] * 3, lr=0.1)
+    flags = [RELEASED / "sharded.demi", *IN_ORDER, "--steps", 3, "--lr", 0.1, "--batch-size", 32]
+    for command in demi_run, Ranks(demi_run, 2):
+        np.testing.assert_allclose(losses_of(logged(command, *flags)), losses, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("loss", "version"), [("none", 1), ("mse", 2)])
 def test_only_collectives_need_format_2(demi, loss, version):
     linear.save_model(demi.folder / "model.onnx")
