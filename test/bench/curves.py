@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
+from chart import save
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from training import Run, Side
@@ -50,6 +50,4 @@ def plot(runs: Mapping[Side, Sequence[Run]], path: Path) -> None:
         panels[1].set_yticks(range(len(runs)), map(str, runs))
     for panel in panels:
         panel.spines[["top", "right"]].set_visible(False)
-    # Text stays text, and the same runs give the same bytes.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "demi"}):
-        figure.savefig(path, metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+    save(figure, path)

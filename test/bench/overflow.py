@@ -10,7 +10,7 @@ import curves
 import numpy as np
 import pretrained
 import torch
-from bench import positive
+from machine import positive
 from torch import Tensor, nn
 from training import Recipe, Run, Side, Task, make_parser, obtain_run, split_batches
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import workloads
-from bench import describe_processor, positive, run
+from machine import describe_processor, positive, run
 from torch import nn
 
 MAX_RATIO = 1.03
@@ -67,7 +67,7 @@ def compare(name: str, options: argparse.Namespace, folder: Path) -> bool:
     workload = WORKLOADS[name]()
     workloads.export(workload, model, data)
     shape = {"batch": workload.batch_size}
-    demi.compile(model, program, dim=shape, loss="cross-entropy", optimizer=workload.optimizer)
+    demi.compile(model, program, dim=shape, loss=workload.loss, optimizer=workload.optimizer)
 
     flags = [*workload.settings, "--threads", str(options.threads)]
     command = [options.demi, "train", program, "--data", data, "--no-shuffle", *flags]

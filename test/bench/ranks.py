@@ -23,7 +23,15 @@ from statistics import median
 import torch
 import torch.distributed
 import workloads
-from bench import TUNED_MALLOC, describe_processor, positive, run
+from machine import (
+    TUNED_MALLOC,
+    describe_processor,
+    is_native,
+    positive,
+    read_own_peak_mib,
+    run,
+    run_for_peak_mib,
+)
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 
@@ -35,10 +43,6 @@ DEMI_WARM_UP_STEPS = 1
 PYTORCH_WARM_UP_STEPS = 2
 TURN_SECONDS = 4
 MEBIBYTES = {"B": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10}
-# A child starts with its parent's peak, so the ranks need a parent that is small.
-PRINT_PEAK = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)"""
 
 
 @dataclass
@@ -81,18 +85,17 @@ def read_holdings(demi: Path, sharded: Path, ranks: int) -> Holdings:
 
 def train_with_demi(demi: Path, program: Path, flags: list[str], ranks: int, steps: int) -> Turn:
     log = program.with_suffix(".jsonl")
-    command: list[str | Path] = [sys.executable, "-Sc", PRINT_PEAK]
-    command += ["mpirun", "--allow-run-as-root", "--use-hwthread-cpus", "-n", str(ranks)]
-    command += [demi, "train", program, *flags, "--threads=1", "--log", log]
+    command: list[str | Path] = ["mpirun", "--allow-run-as-root", "--use-hwthread-cpus"]
+    command += ["-n", str(ranks), demi, "train", program, *flags, "--threads=1", "--log", log]
     command += [f"--steps={DEMI_WARM_UP_STEPS + steps}"]
-    peak_kib = int(run(command, {}).split()[-1])
+    peak_mib = run_for_peak_mib(command)
     rows = [json.loads(line) for line in log.read_text().splitlines()]
     if any(row["skipped"] or row.get("ranks", 1) != ranks for row in rows):
         sys.exit(f"error: demi did not take every step on {ranks} ranks")
     step_ms = [row["step_ms"] for row in rows[DEMI_WARM_UP_STEPS:]]
     sharded = program.with_stem("sharded")
     holdings = read_holdings(demi, sharded, ranks if program == sharded else 1)
-    return Turn(step_ms, peak_kib / 1024, holdings)
+    return Turn(step_ms, peak_mib, holdings)
 
 
 def run_pytorch_rank(meeting: str, in_bf16: bool, ranks: int, steps: int, rank: int) -> Turn:
@@ -124,8 +127,7 @@ def run_pytorch_rank(meeting: str, in_bf16: bool, ranks: int, steps: int, rank: 
 
     moments = sum(tensor.nbytes for state in optimizer.state.values() for tensor in state.values())
     holdings = Holdings(moments / 2**20, sum(w.nbytes for w in model.parameters()) / 2**20)
-    peak_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return Turn(step_ms[PYTORCH_WARM_UP_STEPS:], peak_kib / 1024, holdings)
+    return Turn(step_ms[PYTORCH_WARM_UP_STEPS:], read_own_peak_mib(), holdings)
 
 
 def train_with_pytorch(in_bf16: bool, ranks: int, steps: int) -> Turn:
@@ -152,7 +154,7 @@ def make_sides(demi: Path, folder: Path) -> list[Side]:
         trainers.append(partial(train_with_demi, demi, program, loop))
 
     # Without native BF16, PyTorch's autocast is many times slower than its FP32.
-    in_bf16 = "no native" not in describe_processor()
+    in_bf16 = is_native("bf16")
     pytorch, name = partial(train_with_pytorch, in_bf16), f"PyTorch {'BF16' if in_bf16 else 'FP32'}"
     return [
         Side("demi BF16", 1, trainers[0]),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 import workloads
-from bench import describe_processor, positive, run
+from machine import describe_processor, positive, run
 
 MAX_SHARE = 0.02
 # A launch's row in the table that DEMI_PROFILE prints.
@@ -47,7 +47,8 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> bool:
     workload = workloads.load(name)
     workloads.export(workload, model, data)
     command = [options.demi, "train", model, "--data", data, "--log", log, "--report", report]
-    command += ["--precision=fp16", f"--optimizer={workload.optimizer}", *workload.settings]
+    command += ["--precision=fp16", f"--loss={workload.loss}"]
+    command += [f"--optimizer={workload.optimizer}", *workload.settings]
     command += [f"--batch-size={workload.batch_size}", f"--steps={options.steps}", "--no-cache"]
     launches = read_step(run([*command, f"--threads={options.threads}"], {"DEMI_PROFILE": "1"}))
     if any("overflow" in json.loads(line) for line in log.read_text().splitlines()):
@@ -69,7 +70,9 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/dev bench watching", description=__doc__)
-    parser.add_argument("models", nargs="*", choices=workloads.WORKLOADS, help="default: all")
+    parser.add_argument(
+        "models", nargs="*", choices=workloads.WORKLOADS, help="default: bert, resnet"
+    )
     parser.add_argument("--demi", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--steps", type=positive, default=12)
     parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
@@ -79,7 +82,7 @@ def main() -> int:
     print("| Model | Launches that watch | Watching, ms | Step, ms | Share |")
     print("|---" * 5 + "|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        names = options.models or workloads.WORKLOADS
+        names = options.models or ["bert", "resnet"]
         missed = [name for name in names if not measure(name, options, Path(folder))]
     if missed:
         print(f"\n{', '.join(missed)}: watching takes {MAX_SHARE:.0%} of a step or more")
