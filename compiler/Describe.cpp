@@ -3,6 +3,7 @@
 #include "compiler/Describe.h"
 
 #include "compiler/LaunchOrigins.h"
+#include "compiler/UnreadBytes.h"
 #include "dialects/demi/VariableTable.h"
 #include "passes/Codegen/Stages.h"
 #include "passes/Distribute/Annotations.h"
@@ -70,7 +71,8 @@ static format::KernelT describeKernel(Operation *op) {
   kernel.tasks = getInteger(op->getAttr(attr::tasks));
   if (Attribute threads = op->getAttr(attr::threads))
     kernel.threads = static_cast<int32_t>(getInteger(threads));
-  kernel.accumulates = isa<ScatterAddOp>(op);
+  kernel.accumulates = isa<ScatterAddOp, NumberRowsOp>(op);
+  kernel.unread_bytes = countUnreadBytes(op);
   return kernel;
 }
 
@@ -106,6 +108,8 @@ static format::OperationUnion describeOperation(Operation *op) {
         described.packed = attention.getHeads().size() == 1;
         described.has_bias = attention.getBias() != nullptr;
         described.causal = attention.getCausal();
+        described.bias_fills = attention.getBiasFills();
+        described.nan_if_masked = attention.getNanIfMasked();
         described.ratio = attention.getRatio().convertToFloat();
         described.stream = static_cast<int64_t>(attention.getStream());
         operation.Set(described);
@@ -123,6 +127,8 @@ static format::OperationUnion describeOperation(Operation *op) {
         operation.Set(
             format::ScatterAddT{{}, static_cast<int64_t>(scatter.getAxis())});
       })
+      .Case([&](LookupOp) { operation.Set(format::LookupT()); })
+      .Case([&](NumberRowsOp) { operation.Set(format::NumberRowsT()); })
       .Case([&](SumOverRanksOp) {
         operation.Set(
             format::CollectiveT{{}, format::CollectiveKind::AllReduce});
@@ -144,8 +150,14 @@ static_assert(llvm::to_underlying(format::Role::MAX) == getMaxEnumValForRole());
 static std::vector<std::string> listSourceNodes(Operation *launch) {
   llvm::SetVector<StringAttr> names;
   launch->walk([&](Operation *op) {
-    if (SourceNode node = SourceNode::at(op->getLoc()))
-      names.insert(node.name);
+    // A lookup or a scatter may stand for those of many nodes.
+    SmallVector<Location, 1> locations = {op->getLoc()};
+    if (auto several = dyn_cast<FusedLoc>(op->getLoc());
+        several && isa<LookupOp, ScatterAddOp>(op))
+      llvm::append_range(locations, several.getLocations());
+    for (Location loc : locations)
+      if (SourceNode node = SourceNode::at(loc))
+        names.insert(node.name);
   });
   std::vector<std::string> nodes;
   llvm::append_range(nodes, llvm::map_range(names, getString));
@@ -173,6 +185,7 @@ private:
   void addLaunch(Operation *op);
   void addCopy(WriteOp write);
   void addCollective(CollectiveOp op);
+  void addIndexChecks(Value flags, DictionaryAttr attributes);
 
   mutable func::FuncOp function;
   const VariableTable &variables;
@@ -250,6 +263,27 @@ void EntryDescriber::addCollective(CollectiveOp op) {
   launch->outputs[0]->per_rank = op.getKind() == CollectiveKind::ReduceScatter;
 }
 
+void EntryDescriber::addIndexChecks(Value flags, DictionaryAttr attributes) {
+  auto add = [&](Attribute node, Attribute extent) -> format::BufferT & {
+    auto &check = entry->index_checks.emplace_back(
+        std::make_unique<format::IndexCheckT>());
+    check->node = getString(node);
+    check->extent = getInteger(extent);
+    return *(check->buffer = bufferOf(flags));
+  };
+  auto extents = attributes.getAs<ArrayAttr>(attr::indexCheck);
+  if (!extents) {
+    add(attributes.get(attr::name), attributes.get(attr::indexCheck));
+    return;
+  }
+  for (auto [row, node, extent] :
+       llvm::enumerate(attributes.getAs<ArrayAttr>(attr::name), extents)) {
+    format::BufferT &flag = add(node, extent);
+    flag.offset += row * bytesOf(flags.getType()) / extents.size();
+    flag.shape = {};
+  }
+}
+
 std::unique_ptr<format::EntryT> EntryDescriber::describe() {
   entry->ranks = static_cast<int32_t>(getRanks(function));
   for (format::EntryKind kind : format::EnumValuesEntryKind())
@@ -275,16 +309,10 @@ std::unique_ptr<format::EntryT> EntryDescriber::describe() {
        llvm::enumerate(getReturn(function).getOperands())) {
     auto attributes = DictionaryAttr::get(function.getContext(),
                                           function.getResultAttrs(index));
-    Attribute extent = attributes.get(attr::indexCheck);
-    if (!extent) {
+    if (attributes.contains(attr::indexCheck))
+      addIndexChecks(value, attributes);
+    else
       entry->outputs.push_back(describePort(value, attributes));
-      continue;
-    }
-    auto &check = entry->index_checks.emplace_back(
-        std::make_unique<format::IndexCheckT>());
-    check->node = getString(attributes.get(attr::name));
-    check->extent = getInteger(extent);
-    check->buffer = bufferOf(value);
   }
   return std::move(entry);
 }

@@ -21,7 +21,8 @@ inline constexpr StringLiteral declaredType = "demi.declared_type";
 inline constexpr StringLiteral range = "demi.range";
 /// A symbol: the variable whose scaled gradient this result is.
 inline constexpr StringLiteral gradient = "demi.gradient";
-/// An integer: the extent that this result checks indices against.
+/// An integer: the extent that this result checks indices against. Or integers,
+/// one for each of its rows, and then `name` is a list too.
 inline constexpr StringLiteral indexCheck = "demi.index_check";
 
 // On the module.
@@ -46,6 +47,10 @@ inline constexpr StringLiteral id = "demi.id";
 inline constexpr StringLiteral backward = "demi.backward";
 /// Marks a product whose result is the gradient of a weight.
 inline constexpr StringLiteral weightGradient = "demi.weight_gradient";
+
+/// Marks a `gather` that spreads a compact gradient over its table. Together,
+/// those of one input take each of its rows once, but for rows of zeros.
+inline constexpr StringLiteral spreads = "demi.spreads";
 
 /// Strings, which the plan leaves on forward ops: why each has its precision.
 inline constexpr StringLiteral basis = "demi.basis";

@@ -351,6 +351,8 @@ class Demi_AttentionBase<string mnemonic>
   dag shared = (ins Variadic<Demi_FloatTensor>:$heads,
       Optional<Demi_FloatTensor>:$bias, Optional<Demi_IndexTensor>:$counter,
       F32Attr:$scale, UnitAttr:$causal, F32Attr:$ratio, I64Attr:$stream);
+  dag cpuOnly = (ins UnitAttr:$full_bias, UnitAttr:$bias_fills,
+      UnitAttr:$nan_if_masked);
   string sharedFormat = "$heads (`bias` $bias^)? (`counter` $counter^)? ";
   string typeFormat = " attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -367,9 +369,15 @@ def Demi_AttentionOp : Demi_AttentionBase<"attention"> {
 
     `statistics`, `[B, H, S, 1]`, is the logarithm of each softmax's
     denominator, for `attention_grad`. There is a `counter` unless `ratio` is 0.
-    Ops with one counter and `stream` share a mask, which the library draws.
+    Ops with one counter and `stream` share a mask. On a GPU the library draws
+    it, and on a CPU it is that of a `dropout` of the probabilities.
+
+    Three flags, which only a CPU takes, keep the meaning of a spelled-out mask.
+    With `full_bias` the bias is FP32, whatever the heads are. With
+    `bias_fills`, a bias of -10000 or less takes the place of its score, which
+    then has no gradient. With `nan_if_masked`, a row that is all -inf gives NaN.
   }];
-  let arguments = shared;
+  let arguments = !con(shared, cpuOnly);
   let results = (outs Demi_FloatTensor:$result,
       Optional<StaticShapeTensorOf<[F32]>>:$statistics);
   let assemblyFormat = sharedFormat # typeFormat;
@@ -378,7 +386,7 @@ def Demi_AttentionOp : Demi_AttentionBase<"attention"> {
 def Demi_AttentionGradOp : Demi_AttentionBase<"attention_grad"> {
   let summary = "The gradients, by `heads`, of the `attention` that gave `output`";
   let arguments = !con(shared, (ins Demi_FloatTensor:$output,
-      StaticShapeTensorOf<[F32]>:$statistics, Demi_FloatTensor:$grad));
+      StaticShapeTensorOf<[F32]>:$statistics, Demi_FloatTensor:$grad), cpuOnly);
   let results = (outs Variadic<Demi_FloatTensor>:$gradients);
   let assemblyFormat =
       sharedFormat # "`gave` $output `,` $statistics `by` $grad" # typeFormat;
@@ -423,6 +431,38 @@ def Demi_ScatterAddOp : Demi_Op<"scatter_add", [Pure, Demi_LibraryCall]> {
   let assemblyFormat = [{
     $updates `[` $indices `]` `axis` $axis attr-dict `:` type($updates) `,`
     type($indices) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Demi_LookupOp : Demi_Op<"lookup", [Pure, Demi_LibraryCall]> {
+  let summary = "A `gather` of rows from each of several tables";
+  let description = [{
+    `result[t] = tables[t][indices[t]]`. The tables are `f32` or `i64`, and
+    differ only in their number of rows. The result has their element type, or
+    is rounded from `f32` to a half type.
+  }];
+  let arguments = (ins Variadic<StaticShapeTensorOf<[F32, I64]>>:$tables,
+      Demi_IndexTensor:$indices);
+  let results = (outs Demi_Tensor:$result);
+  let assemblyFormat = [{
+    $tables `[` $indices `]` attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Demi_NumberRowsOp : Demi_Op<"number_rows", [Pure, Demi_LibraryCall]> {
+  let summary = "Numbers the rows that a `lookup` touches";
+  let description = [{
+    `indices` are `[T, N]`, and there is a result for each of the `T` tables,
+    with an element for each of its rows. That is 0 if no index names the row.
+    Otherwise it lies in `1 .. T * N`, and no other row of any table has it.
+    Each target has its own order, which depends only on the indices.
+  }];
+  let arguments = (ins Demi_IndexTensor:$indices);
+  let results = (outs Variadic<Demi_IndexTensor>:$numbers);
+  let assemblyFormat = [{
+    $indices attr-dict `:` type($indices) `->` type($numbers)
   }];
   let hasVerifier = 1;
 }

@@ -177,6 +177,35 @@ LogicalResult ScatterAddOp::verify() {
                       getUpdates());
 }
 
+static LogicalResult verifyRowEach(Operation *op, Value indices,
+                                   ValueRange tables) {
+  if (shapeOf(indices).size() == 2 && shapeOf(indices)[0] == std::ssize(tables))
+    return success();
+  return op->emitOpError("expects a row of indices for each table");
+}
+
+LogicalResult LookupOp::verify() {
+  if (failed(verifyRowEach(*this, getIndices(), getTables())))
+    return failure();
+  for (Value table : getTables()) {
+    Type element = elementTypeOf(table);
+    if (element != elementTypeOf(getResult()) &&
+        !(element.isF32() && isHalf(getResult())))
+      return emitOpError("cannot turn ")
+             << element << " into " << elementTypeOf(getResult());
+    if (failed(verifyLookup(*this, table, getIndices(), 0, getResult())))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult NumberRowsOp::verify() {
+  if (llvm::any_of(getNumbers(),
+                   [](Value rows) { return shapeOf(rows).size() != 1; }))
+    return emitOpError("expects results of rank 1");
+  return verifyRowEach(*this, getIndices(), getNumbers());
+}
+
 LogicalResult ReduceOp::verify() {
   if (failed(verifyKind(*this, /*isLogical=*/false, /*takesIntegers=*/true)))
     return failure();
@@ -321,7 +350,10 @@ static LogicalResult verifyAttention(Op op, Value output) {
   auto differs = [&](Value value) {
     return value && elementTypeOf(value) != elementTypeOf(output);
   };
-  if (llvm::any_of(op.getHeads(), differs) || differs(bias))
+  if (op.getFullBias() && !(bias && elementTypeOf(bias).isF32()))
+    return op.emitOpError("expects an f32 bias with `full_bias`");
+  if (llvm::any_of(op.getHeads(), differs) ||
+      (differs(bias) && !op.getFullBias()))
     return op.emitOpError("expects tensors of one element type");
 
   ArrayRef<int64_t> shape = shapeOf(output);

@@ -190,7 +190,8 @@ struct Rules {
     auto backward = b.create<AttentionGradOp>(
         op.getHeads().getTypes(), op.getHeads(), op.getBias(), op.getCounter(),
         op.getScale(), op.getCausal(), op.getRatio(), op.getStream(),
-        op.getResult(), op.getStatistics(), g.value());
+        op.getResult(), op.getStatistics(), g.value(), op.getFullBias(),
+        op.getBiasFills(), op.getNanIfMasked());
     return llvm::map_to_vector<2>(backward.getGradients(),
                                   [&](Value heads) { return b.wrap(heads); });
   }

@@ -104,16 +104,17 @@ struct EmitGPUKernels : demi::impl::EmitGPUKernelsBase<EmitGPUKernels> {
   void runOnOperation() override {
     Block *kernels = ThreadBuilder::createModule(getOperation());
     // Profilers and sanitizers list these among the libraries' kernels.
-    emitDistinct<FusionOp, PoolOp, PoolGradOp, ScatterAddOp>(
+    emitDistinct<FusionOp, PoolOp, PoolGradOp, ScatterAddOp, LookupOp,
+                 NumberRowsOp>(
         getOperation(), "demi_", [&](Operation *op, StringRef name) {
           ThreadBuilder b(op, name, kernels, architecture);
-          Grid grid = TypeSwitch<Operation *, Grid>(op)
-                          .Case<FusionOp, PoolOp, PoolGradOp>([&](auto launch) {
-                            return emitGPUKernel(b, launch);
-                          })
-                          .Case([&](ScatterAddOp scatter) {
-                            return emitGPUKernel(b, scatter, deterministic);
-                          });
+          Grid grid =
+              TypeSwitch<Operation *, Grid>(op)
+                  .Case<FusionOp, PoolOp, PoolGradOp, LookupOp, NumberRowsOp>(
+                      [&](auto launch) { return emitGPUKernel(b, launch); })
+                  .Case([&](ScatterAddOp scatter) {
+                    return emitGPUKernel(b, scatter, deterministic);
+                  });
           op->setAttr(attr::tasks, b.getI64IntegerAttr(grid.blocks));
           op->setAttr(attr::threads, b.getI64IntegerAttr(grid.threads));
         });

@@ -18,6 +18,9 @@ Grid emitGPUKernel(ThreadBuilder &b, ir::PoolGradOp op);
 /// The kernel adds to its result, which must start as zeros. If it `isOrdered`,
 /// it does so in the order of the indices, and with no atomics.
 Grid emitGPUKernel(ThreadBuilder &b, ir::ScatterAddOp op, bool isOrdered);
+Grid emitGPUKernel(ThreadBuilder &b, ir::LookupOp op);
+/// The results must start as zeros. A row gets the number of its last use.
+Grid emitGPUKernel(ThreadBuilder &b, ir::NumberRowsOp op);
 
 } // namespace demi
 

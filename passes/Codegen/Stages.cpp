@@ -23,6 +23,8 @@ std::optional<Tiles> demi::getReducedRows(FusionOp fusion) {
 StringRef demi::getScheduleName(Operation *launch) {
   if (auto fusion = dyn_cast<FusionOp>(launch))
     return stringifyEnum(fusion.getSchedule());
+  if (isa<LookupOp, NumberRowsOp>(launch))
+    return launch->getName().stripDialect();
   return isa<ScatterAddOp>(launch) ? "scatter" : "pool";
 }
 

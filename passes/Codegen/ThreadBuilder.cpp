@@ -138,12 +138,20 @@ void ThreadBuilder::update(Value slot, function_ref<Value(Value)> next) {
   create<LLVM::StoreOp>(next(read(slot)), slot);
 }
 
+static void combineAtomically(ThreadBuilder &b, LLVM::AtomicBinOp kind,
+                              Value buffer, Value position, Value value) {
+  Value address = b.create<LLVM::GEPOp>(buffer.getType(), value.getType(),
+                                        buffer, ValueRange(position));
+  b.create<LLVM::AtomicRMWOp>(kind, address, value,
+                              LLVM::AtomicOrdering::monotonic);
+}
+
 void ThreadBuilder::addAtomically(Value buffer, Value position, Value value) {
-  create<LLVM::AtomicRMWOp>(LLVM::AtomicBinOp::fadd,
-                            create<LLVM::GEPOp>(buffer.getType(),
-                                                value.getType(), buffer,
-                                                ValueRange(position)),
-                            value, LLVM::AtomicOrdering::monotonic);
+  combineAtomically(*this, LLVM::AtomicBinOp::fadd, buffer, position, value);
+}
+
+void ThreadBuilder::raiseAtomically(Value buffer, Value position, Value value) {
+  combineAtomically(*this, LLVM::AtomicBinOp::umax, buffer, position, value);
 }
 
 Value ThreadBuilder::isBelow(Value value, int64_t limit, int64_t bound) {

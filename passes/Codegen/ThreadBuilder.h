@@ -58,6 +58,9 @@ public:
   mlir::Value read(mlir::Value slot);
   void addAtomically(mlir::Value buffer, mlir::Value position,
                      mlir::Value value);
+  /// Keeps the greater of two unsigned integers.
+  void raiseAtomically(mlir::Value buffer, mlir::Value position,
+                       mlir::Value value);
 
   // A null condition is one that always holds.
   /// Whether `value < limit`, for a `value` that is known to be below `bound`.

@@ -27,7 +27,14 @@ func::FuncOp demi::buildEntry(MLIRContext *context, StringRef kind) {
 /// elements is, so that one pass gives the norm and the check.
 static Tensor measure(TensorBuilder &b, const Findings &found, Tensor unscale) {
   SmallVector<Tensor> squares;
+  DenseSet<Value> compact;
   for (Value gradient : llvm::make_second_range(found.gradients)) {
+    if (auto spread = gradient.getDefiningOp<GatherOp>();
+        spread && spread->hasAttr(attr::spreads)) {
+      gradient = spread.getInput();
+      if (!compact.insert(gradient).second)
+        continue;
+    }
     // Reading a gradient as soon as it is made finds it in the cache.
     OpBuilder::InsertionGuard guard(b);
     if (gradient.getDefiningOp())

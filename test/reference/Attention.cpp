@@ -41,19 +41,26 @@ public:
     for (int64_t d = 0; d < output[3]; ++d)
       sum += q(in, d) * k(in, key, d);
     sum *= op.getScale().convertToFloat();
-    if (!op.getBias())
-      return sum;
-    const Array &bias = in[op.getHeads().size()];
-    return sum + bias.at({row[0] % bias.shape[0], row[1] % bias.shape[1],
-                          row[2] % bias.shape[2], key});
+    return isFilled(key) ? bias(key) : sum + bias(key);
   }
 
+  bool isFilled(int64_t key) { return op.getBiasFills() && bias(key) <= -1e4; }
+
+  /// The statistic only keeps the powers in range: a huge score swallows the
+  /// logarithm in it.
   Number probability(int64_t key, Number statistic) {
-    return statistic == -INFINITY ? 0 : std::exp(score(key) - statistic);
+    if (statistic == -INFINITY)
+      return op.getNanIfMasked() ? NAN : 0;
+    if (!total) {
+      total = 0;
+      for (int64_t other = 0; other < countKeys(); ++other)
+        *total += std::exp(score(other) - statistic);
+    }
+    return std::exp(score(key) - statistic) / *total;
   }
 
-  /// What dropout multiplies by. The library's mask is its own; this one is
-  /// that of a `dropout` of the probabilities.
+  /// What dropout multiplies by. cuDNN's mask is its own; this one is that of a
+  /// `dropout` of the probabilities.
   Number dropout(int64_t key) {
     if (!op.getCounter())
       return 1;
@@ -66,6 +73,14 @@ public:
   }
 
 private:
+  Number bias(int64_t key) {
+    if (!op.getBias())
+      return 0;
+    const Array &all = in[op.getHeads().size()];
+    return all.at({row[0] % all.shape[0], row[1] % all.shape[1],
+                   row[2] % all.shape[2], key});
+  }
+
   auto &ofKey(auto &array, int64_t packedAt, int64_t key, int64_t d) const {
     int64_t head = row[1] / (output[2] / groups) + (isPacked ? packedAt : 0);
     return array.values[array.offsetOf({row[0], key, head, d})];
@@ -76,6 +91,7 @@ private:
   Index output, row;
   bool isPacked;
   int64_t groups;
+  std::optional<Number> total;
 };
 } // namespace
 
@@ -88,7 +104,7 @@ Arrays attend(AttentionOp op, const Arrays &in) {
     for (int64_t key = 0; key < query.countKeys(); ++key)
       top = std::max(top, query.score(key));
     for (int64_t key = 0; key < query.countKeys(); ++key)
-      total += query.probability(key, top);
+      total += top == -INFINITY ? 0 : std::exp(query.score(key) - top);
     Number statistic = statistics.at(row) = top + std::log(total);
     for (int64_t key = 0; key < query.countKeys(); ++key) {
       Number weight = query.probability(key, statistic) * query.dropout(key);
@@ -114,7 +130,7 @@ Arrays attend(AttentionGradOp op, const Arrays &in) {
         byScore += p * dy.at(at) * (kept * query.v(in, key, d) - y.at(at));
         query.v(out, key, d) += p * kept * dy.at(at);
       }
-      byScore *= op.getScale().convertToFloat();
+      byScore *= query.isFilled(key) ? 0 : op.getScale().convertToFloat();
       for (int64_t d = 0; d < y.shape[3]; ++d) {
         query.q(out, d) += byScore * query.k(in, key, d);
         query.k(out, key, d) += byScore * query.q(in, d);

@@ -161,6 +161,24 @@ Arrays evaluateLibraryCall(Operation *operation, const Arrays &in) {
         });
         return Arrays{out};
       })
+      .Case([&](LookupOp) {
+        return Arrays{tabulate(out.shape, [&](Index index) {
+          const Array &table = in[index[0]];
+          return table.at(lookUp(table.shape, in.back(), 0, index));
+        })};
+      })
+      // By their last use.
+      .Case([&](NumberRowsOp op) {
+        Arrays numbers;
+        for (Value rows : op.getNumbers())
+          numbers.emplace_back(shapeOf(rows));
+        forEachIndex(in[0].shape, [&](Index index) {
+          Array &rows = numbers[index[0]];
+          rows.at(lookUp(rows.shape, in[0], 0, index)) =
+              in[0].offsetOf(index) + 1;
+        });
+        return numbers;
+      })
       .Default([](Operation *) { return Arrays(); });
 }
 

@@ -155,3 +155,35 @@ func.func @gradients_are_like_the_heads(%x: tensor<1x4x6x8xf16>, %y: tensor<1x4x
       -> tensor<1x4x2x8xf16>
   return
 }
+
+// -----
+
+func.func @each_table_has_its_indices(%a: tensor<7x4xf32>, %i: tensor<2x3xi64>) {
+  // expected-error @+1 {{expects a row of indices for each table}}
+  %0 = demi.lookup %a[%i] : (tensor<7x4xf32>, tensor<2x3xi64>) -> tensor<2x3x4xf32>
+  return
+}
+
+// -----
+
+func.func @tables_have_one_width(%a: tensor<7x4xf32>, %b: tensor<7x5xf32>, %i: tensor<2x3xi64>) {
+  // expected-error @+1 {{expects slices of shape [2, 3, 5], not [2, 3, 4]}}
+  %0 = demi.lookup %a, %b[%i] : (tensor<7x4xf32>, tensor<7x5xf32>, tensor<2x3xi64>) -> tensor<2x3x4xf32>
+  return
+}
+
+// -----
+
+func.func @a_lookup_only_rounds(%a: tensor<7xi64>, %i: tensor<1x3xi64>) {
+  // expected-error @+1 {{cannot turn 'i64' into 'f16'}}
+  %0 = demi.lookup %a[%i] : (tensor<7xi64>, tensor<1x3xi64>) -> tensor<1x3xf16>
+  return
+}
+
+// -----
+
+func.func @a_row_has_one_number(%i: tensor<1x3xi64>) {
+  // expected-error @+1 {{expects results of rank 1}}
+  %0 = demi.number_rows %i : tensor<1x3xi64> -> tensor<7x2xi64>
+  return
+}

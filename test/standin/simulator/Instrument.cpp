@@ -170,7 +170,8 @@ void Rewriter::rewrite(Instruction &instruction) {
     return checkAccess(*store, store->getValueOperand()->getType(),
                        hooks::Store);
   if (auto *atomic = dyn_cast<AtomicRMWInst>(&instruction);
-      atomic && atomic->getOperation() == AtomicRMWInst::FAdd) {
+      atomic && is_contained({AtomicRMWInst::FAdd, AtomicRMWInst::UMax},
+                             atomic->getOperation())) {
     atomic->setSyncScopeID(SyncScope::System);
     return checkAccess(*atomic, atomic->getType(), hooks::Atomic);
   }

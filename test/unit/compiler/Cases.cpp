@@ -119,6 +119,32 @@ static void addViews(Cases &cases) {
                    gather(exp(table), g.indices({37}, -25, 25), 1),
                    gather(table, g.indices({}, 0, 10), 0)};
   });
+  add(cases, "lookups in several tables", [](Graph &g) {
+    Tensors results;
+    for (int64_t width : {1, 12, 19}) {
+      SmallVector<Value> tables;
+      for (int64_t rows : {11, 1, 300})
+        tables.push_back(g.argument(g.drawFloats({rows, width})));
+      Value indices = g.indices({3, 37}, -25, 25);
+      for (Type element : {Type(g.getF32Type()), Type(g.getF16Type())})
+        results.push_back(g.make<LookupOp>(
+            RankedTensorType::get({3, 37, width}, element), tables, indices));
+    }
+    return results;
+  });
+  // The order is the target's own, so this counts the uses of each row.
+  add(cases, "numbered rows", [](Graph &g) {
+    Value indices = g.indices({2, 300}, -70, 70);
+    SmallVector<Type> types = {RankedTensorType::get(5, g.getI64Type()),
+                               RankedTensorType::get(900, g.getI64Type())};
+    ValueRange numbers = g.create<NumberRowsOp>(types, indices).getNumbers();
+    Tensor uses = g.make<ScatterAddOp>(
+        RankedTensorType::get(601, g.getF32Type()),
+        g.splat(1, typeOf(indices).clone(g.getF32Type())).value(),
+        g.make<LookupOp>(indices.getType(), numbers, indices).value(), 0);
+    return Tensors{gather(uses, g.wrap(numbers[0]), 0),
+                   gather(uses, g.wrap(numbers[1]), 0)};
+  });
   add(cases, "results that are inputs, constants or repeats", [](Graph &g) {
     Tensor x = g.argument(g.drawFloats({4, 5})), y = exp(x);
     return Tensors{x, reshape(x, {20}),     y,
