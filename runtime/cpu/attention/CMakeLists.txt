@@ -1,0 +1,7 @@
+target_sources(DemiRuntime PRIVATE
+  Attention.cpp
+  Avx2.cpp
+  Avx512.cpp
+  Avx512BF16.cpp
+  Rows.cpp
+  Task.cpp)
