@@ -183,42 +183,61 @@ static Tensor centerRows(Tensor bias) {
   return keepInFP32(bias - top);
 }
 
-Masks::Form Masks::simplify(TensorBuilder &b, ArrayRef<Value> terms,
-                            ArrayRef<int64_t> scores) {
-  Location place = b.getLoc();
-  auto addUp = [&](Keys keys) {
-    Tensor total;
-    for (Value term : terms) {
-      Tensor part = restrict(b, term, keys, maxDepth);
-      // An ordinary number changes no softmax.
-      if (std::abs(getSplatValue(part).value_or(HUGE_VAL)) < -hidingScore)
-        continue;
-      b.setLoc(b.getUnknownLoc());
-      part = shrink(broadcast(part, shapeOf(term)), scores);
-      total = total ? total + part : part;
-    }
-    return total;
-  };
-  auto hidesFuture = [&](Value term) {
-    auto future = getSplatValue(restrict(b, term, Keys::Future, maxDepth));
-    // A number that hides every key alike hides none.
-    return future.value_or(0) <= hidingScore &&
-           getSplatValue(restrict(b, term, Keys::Past, maxDepth)).value_or(0) >=
-               *future - hidingScore;
-  };
+Tensor Masks::addUp(TensorBuilder &b, ArrayRef<Value> terms,
+                    ArrayRef<int64_t> scores, Keys keys) {
+  Tensor total;
+  for (Value term : terms) {
+    Tensor part = restrict(b, term, keys, maxDepth);
+    // An ordinary number changes no softmax.
+    if (std::abs(getSplatValue(part).value_or(HUGE_VAL)) < -hidingScore)
+      continue;
+    b.setLoc(b.getUnknownLoc());
+    part = shrink(broadcast(part, shapeOf(term)), scores);
+    total = total ? total + part : part;
+  }
+  if (!total)
+    return {};
+  b.setLoc(b.getUnknownLoc());
+  Shape shape(total.shape());
+  shape.back() = scores.back();
+  return broadcast(total, shape);
+}
 
-  bool isCausal = scores[2] == scores[3] && llvm::any_of(terms, hidesFuture);
-  Tensor bias = addUp(isCausal ? Keys::Past : Keys::All);
+double Masks::findCausalScore(TensorBuilder &b, ArrayRef<Value> terms,
+                              ArrayRef<int64_t> scores) {
+  double lowest = 0;
+  if (scores[2] != scores[3])
+    return lowest;
+  for (Value term : terms) {
+    auto at = [&](Keys keys) {
+      return getSplatValue(restrict(b, term, keys, maxDepth)).value_or(0);
+    };
+    // A number that hides every key alike hides none.
+    if (double future = at(Keys::Future);
+        future <= hidingScore && at(Keys::Past) >= future - hidingScore)
+      lowest = std::min(lowest, future);
+  }
+  return lowest;
+}
+
+Masks::Form Masks::simplifyExactly(TensorBuilder &b, ArrayRef<Value> terms,
+                                   ArrayRef<int64_t> scores) {
+  if (double future = findCausalScore(b, terms, scores); future < 0) {
+    // A query whose past is all hidden would see a future that is finite.
+    Tensor past = addUp(b, terms, scores, Keys::Past);
+    if (!past || std::isinf(future))
+      return {past, /*isCausal=*/true};
+  }
+  return {addUp(b, terms, scores, Keys::All)};
+}
+
+Masks::Form Masks::simplifyForHalf(TensorBuilder &b, ArrayRef<Value> terms,
+                                   ArrayRef<int64_t> scores) {
+  bool isCausal = findCausalScore(b, terms, scores) < 0;
+  Tensor bias = addUp(b, terms, scores, isCausal ? Keys::Past : Keys::All);
   // More than a padding mask, such as a slope for each head, must be centred on
   // the keys that are seen.
   if (isCausal && bias && (bias.dim(1) > 1 || bias.dim(2) > 1))
-    bias = addUp(Keys::All);
-  if (bias) {
-    b.setLoc(b.getUnknownLoc());
-    Shape shape(bias.shape());
-    shape.back() = scores.back();
-    bias = centerRows(broadcast(bias, shape));
-  }
-  b.setLoc(place);
-  return {bias, isCausal};
+    bias = addUp(b, terms, scores, Keys::All);
+  return {bias ? centerRows(bias) : bias, isCausal};
 }

@@ -18,20 +18,30 @@ public:
   explicit Masks(const ir::VariableTable &variables) : evaluator(variables) {}
 
   struct Form {
-    /// Null if there is none. Each row's maximum is 0, so that a half type can
-    /// hold it.
+    /// Null if there is none.
     mlir::Value bias;
     bool isCausal = false;
   };
   /// Builds the sum of `terms`, which each have the elements of `scores`:
-  /// `[B, H, S, T]`.
-  Form simplify(ir::TensorBuilder &b, llvm::ArrayRef<mlir::Value> terms,
-                llvm::ArrayRef<int64_t> scores);
+  /// `[B, H, S, T]`. Even a row that is wholly hidden keeps its meaning.
+  Form simplifyExactly(ir::TensorBuilder &b, llvm::ArrayRef<mlir::Value> terms,
+                       llvm::ArrayRef<int64_t> scores);
+  /// As above, but for such rows. Each row's maximum is 0, so that a half type
+  /// can hold the bias.
+  Form simplifyForHalf(ir::TensorBuilder &b, llvm::ArrayRef<mlir::Value> terms,
+                       llvm::ArrayRef<int64_t> scores);
 
 private:
   /// Which keys of each query a question is about. `Past` includes its own.
   enum class Keys { All, Past, Future };
 
+  /// The sum of `terms` at `keys`, with a column for each key; or null.
+  ir::Tensor addUp(ir::TensorBuilder &b, llvm::ArrayRef<mlir::Value> terms,
+                   llvm::ArrayRef<int64_t> scores, Keys keys);
+  /// The lowest number by which one of `terms` hides just the future, or 0.
+  double findCausalScore(ir::TensorBuilder &b,
+                         llvm::ArrayRef<mlir::Value> terms,
+                         llvm::ArrayRef<int64_t> scores);
   /// A tensor of the same rank whose broadcast equals `value` at `keys`.
   ir::Tensor restrict(ir::TensorBuilder &b, mlir::Value value, Keys keys,
                       int depth);

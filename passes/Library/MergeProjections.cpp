@@ -21,8 +21,11 @@ using namespace demi;
 using namespace demi::ir;
 using Pin = PlacementProblem::Pin;
 
-/// With fewer rows, joining the weights takes longer than it saves.
-static constexpr int64_t leastRows = 64;
+/// With fewer rows of input, joining the weights takes longer than it saves. A
+/// CPU saves only passes over the input and its gradient.
+static int64_t countLeastRows(Value input, bool isForCPU) {
+  return isForCPU ? shapeOf(input).back() : 64;
+}
 
 namespace {
 /// How q, k or v is made. `add` and `bias` may be null.
@@ -45,10 +48,11 @@ struct Projection {
 };
 } // namespace
 
-/// Three projections that can be one, or none.
+/// Three projections that can be one, or none. There are no `verdicts` if all
+/// is FP32.
 static SmallVector<Projection, 3>
 findSiblings(AttentionOp attention,
-             const DenseMap<Operation *, Verdict> &verdicts) {
+             const DenseMap<Operation *, Verdict> &verdicts, bool isForCPU) {
   if (attention.getHeads().size() != 3)
     return {};
   SmallVector<Projection, 3> siblings;
@@ -62,8 +66,8 @@ findSiblings(AttentionOp attention,
     if (product.getLhs() != first.getLhs() || product.getTransposeLhs() ||
         product.getTransposeRhs() != first.getTransposeRhs() ||
         shapeOf(product).back() != shape[2] * shape[3] ||
-        shapeOf(product).front() < leastRows ||
-        verdicts.lookup(product).pin != Pin::Half ||
+        shapeOf(product).front() < countLeastRows(first.getLhs(), isForCPU) ||
+        (!verdicts.empty() && verdicts.lookup(product).pin != Pin::Half) ||
         (found->add && verdicts.lookup(found->add).pin == Pin::Full))
       return {};
   }
@@ -104,17 +108,23 @@ struct MergeProjections : demi::impl::MergeProjectionsBase<MergeProjections> {
   using Base::Base;
 
   void runOnOperation() override {
-    FloatType half = parseHalfType(precision, getOperation());
-    if (!half)
-      return signalPassFailure();
+    FloatType half;
+    if (!cpu || precision != "fp32") {
+      half = parseHalfType(precision, getOperation());
+      if (!half)
+        return signalPassFailure();
+    }
     VariableTable variables(getOperation());
     TensorScanner scanner;
     for (auto function : getOperation().getOps<func::FuncOp>()) {
-      if (function.getOps<AttentionOp>().empty())
+      if (function.getOps<AttentionOp>().empty() ||
+          (cpu && getEntryKind(function) != "train"))
         continue;
-      auto verdicts = judgeForwardOps(function, variables, half, scanner);
+      DenseMap<Operation *, Verdict> verdicts;
+      if (half)
+        verdicts = judgeForwardOps(function, variables, half, scanner);
       for (auto attention : function.getOps<AttentionOp>())
-        if (auto siblings = findSiblings(attention, verdicts);
+        if (auto siblings = findSiblings(attention, verdicts, cpu);
             !siblings.empty())
           merge(attention, siblings);
       eraseDeadOps(function);

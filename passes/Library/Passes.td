@@ -7,6 +7,8 @@ include "mlir/Pass/PassBase.td"
 
 defvar Library_Precision =
     Option<"precision", "precision", "std::string", "\"fp16\"", "fp16 or bf16">;
+defvar Library_CPU = Option<"cpu", "cpu", "bool", "false",
+    "For demi's own CPU operator, which also takes a precision of fp32">;
 
 def CancelTransposes : Pass<"demi-cancel-transposes", "::mlir::func::FuncOp"> {
   let summary = "Drop two transposes that undo each other across a reshape";
@@ -18,7 +20,7 @@ def CancelTransposes : Pass<"demi-cancel-transposes", "::mlir::func::FuncOp"> {
 }
 
 def RecognizeAttention : Pass<"demi-recognize-attention", "::mlir::ModuleOp"> {
-  let summary = "Make one op of each attention that cuDNN can run";
+  let summary = "Make one op of each attention that the target can run";
   let description = [{
     The pattern is a product, scales, masks, a softmax, a dropout and a product,
     where nothing else reads the scores or the probabilities. The model's own
@@ -27,17 +29,22 @@ def RecognizeAttention : Pass<"demi-recognize-attention", "::mlir::ModuleOp"> {
 
     The op is pinned to half precision, so the pass leaves alone what a hazard
     or a pin keeps in FP32. It assumes that -10000 hides a key.
+
+    For a CPU, heads may have any width, and masks keep their exact meaning: the
+    bias stays FP32, and holds the causal mask too if a row could tell the two
+    apart.
   }];
-  let options = [Library_Precision];
+  let options = [Library_Precision, Library_CPU];
 }
 
 def MergeProjections : Pass<"demi-merge-projections", "::mlir::ModuleOp"> {
   let summary = "Compute q, k and v of an attention in one product";
   let description = [{
-    It applies where all three are half-precision products of one input, and
-    nothing else reads them. The weights stay apart, and each step joins them.
+    It applies where all three are products of one input in the given precision,
+    and nothing else reads them. The weights stay apart, and each step joins
+    them. On a CPU that pays only in training, with more rows than features.
   }];
-  let options = [Library_Precision];
+  let options = [Library_Precision, Library_CPU];
 }
 
 def PadProducts : Pass<"demi-pad-products", "::mlir::ModuleOp"> {

@@ -22,6 +22,8 @@ using Pin = PlacementProblem::Pin;
 
 /// The heads that cuDNN can run and differentiate, on every GPU from sm_80 on.
 static constexpr int64_t headMultiple = 8, widestHead = 128;
+/// With wider heads the products outweigh the scores, and oneDNN's are faster.
+static constexpr int64_t widestHeadOnCPU = 256;
 /// No model has more ops than this between its scores and their softmax.
 static constexpr int maxDepth = 10;
 
@@ -59,17 +61,30 @@ struct Spelling {
     Value getSource() const {
       return op->getOperand(isa<SelectOp>(op) ? 0 : 1 - side);
     }
+    /// What a `select` puts in place of a score, as the softmax sees it.
+    double getFill() const {
+      return *getSplatValue(op->getOperand(3 - side)) * factor;
+    }
     Value buildTerm() const;
   };
 
   MatMulOp scores, mix;
+  SoftmaxOp softmax;
   DropoutOp dropout;
   double scale = 1;
+  /// In the order in which they apply.
   SmallVector<Mask, 2> masks;
   /// All that computes, from the last.
   SmallVector<Operation *> ops;
 
   static std::optional<Spelling> match(SoftmaxOp softmax);
+
+  /// Whether hidden scores end up replaced by a finite number. That differs
+  /// from adding it only in a row that is wholly hidden.
+  bool fills() const {
+    return !masks.empty() && isa<SelectOp>(masks.back().op) &&
+           std::isfinite(masks.back().getFill());
+  }
 
 private:
   bool matchScores(Value value, double factor, int depth);
@@ -81,7 +96,7 @@ Value Spelling::Mask::buildTerm() const {
   Tensor source = b.wrap(getSource());
   if (auto binary = dyn_cast<BinaryOp>(op))
     return source * (binary.getKind() == BinaryKind::Sub ? -factor : factor);
-  double fill = *getSplatValue(op->getOperand(3 - side)) * factor;
+  double fill = getFill();
   return side == 1 ? select(source, 0.0, fill) : select(source, fill, 0.0);
 }
 
@@ -124,6 +139,7 @@ bool Spelling::matchScores(Value value, double factor, int depth) {
 
 std::optional<Spelling> Spelling::match(SoftmaxOp softmax) {
   Spelling spelling;
+  spelling.softmax = softmax;
   Value weights = softmax;
   while (weights.hasOneUse() && !spelling.mix) {
     Operation *reader = *weights.user_begin();
@@ -196,8 +212,9 @@ static void replaceResult(Value result, Tensor y) {
 namespace {
 class Recognizer {
 public:
+  /// There are no `verdicts` if all is FP32.
   Recognizer(func::FuncOp function, VariableTable &variables,
-             DenseMap<Operation *, Verdict> verdicts);
+             DenseMap<Operation *, Verdict> verdicts, bool isForCPU);
 
   bool suits(Spelling &spelling) const;
   /// Leaves only dead ops behind if it fails.
@@ -207,18 +224,21 @@ private:
   /// As `traceHeads`, past the scales that the op can apply to the scores.
   StridedView traceScaled(Value operand, bool isFlipped, int64_t heads) const;
   int64_t countHeads(MatMulOp scores) const;
+  /// For scores of `[B, H, S, T]`.
+  FailureOr<Masks::Form> buildMask(TensorBuilder &b, const Spelling &spelling,
+                                   ArrayRef<int64_t> scores);
 
   VariableTable &variables;
   DenseMap<Operation *, Verdict> verdicts;
-  bool isTraining;
+  bool isForCPU, isTraining;
   DenseSet<Value> needsGradient;
   Masks masks;
 };
 } // namespace
 
 Recognizer::Recognizer(func::FuncOp function, VariableTable &variables,
-                       DenseMap<Operation *, Verdict> verdicts)
-    : variables(variables), verdicts(std::move(verdicts)),
+                       DenseMap<Operation *, Verdict> verdicts, bool isForCPU)
+    : variables(variables), verdicts(std::move(verdicts)), isForCPU(isForCPU),
       isTraining(getEntryKind(function) == "train"), masks(variables) {
   if (!isTraining)
     return;
@@ -237,16 +257,22 @@ bool Recognizer::suits(Spelling &spelling) const {
   MatMulOp scores = spelling.scores;
   int64_t width =
       shapeOf(scores.getLhs()).end()[scores.getTransposeLhs() ? -2 : -1];
-  bool isSupported = width % headMultiple == 0 && width <= widestHead &&
-                     width == shapeOf(spelling.mix).back() &&
-                     shapeOf(scores).back() > 1;
+  bool isSupported =
+      width == shapeOf(spelling.mix).back() && width > 0 &&
+      sizeOf(scores) > 0 &&
+      (isForCPU ? width <= widestHeadOnCPU
+                : width % headMultiple == 0 && width <= widestHead &&
+                      shapeOf(scores).back() > 1);
   // A mask or a softmax is no hazard here: the library keeps scores in FP32.
   auto mayBeHalf = [&](Operation *op) {
     auto pin = op->getAttrOfType<StringAttr>(attr::pin);
-    return (!pin || pin == "half") && !isHalf(op->getOperand(0)) &&
+    return (!pin || pin == "half") &&
            (!isa<MatMulOp>(op) || verdicts.lookup(op).pin == Pin::Half);
   };
-  return isSupported && llvm::all_of(spelling.ops, mayBeHalf) &&
+  auto hasThePrecision = [&](Operation *op) {
+    return !isHalf(op->getOperand(0)) && (verdicts.empty() || mayBeHalf(op));
+  };
+  return isSupported && llvm::all_of(spelling.ops, hasThePrecision) &&
          llvm::none_of(spelling.masks, [&](const Spelling::Mask &mask) {
            return needsGradient.contains(mask.getSource());
          });
@@ -279,6 +305,28 @@ static bool hasFaultyGradient(int64_t queries, int64_t keys, bool hasBias) {
   return queries == 1 || (hasBias && keys % 128 == 64);
 }
 
+FailureOr<Masks::Form> Recognizer::buildMask(TensorBuilder &b,
+                                             const Spelling &spelling,
+                                             ArrayRef<int64_t> scores) {
+  auto terms = llvm::map_to_vector(spelling.masks,
+                                   std::mem_fn(&Spelling::Mask::buildTerm));
+  if (isForCPU)
+    return masks.simplifyExactly(b, terms, scores);
+  Masks::Form form = masks.simplifyForHalf(b, terms, scores);
+  if (isTraining &&
+      hasFaultyGradient(scores[2], scores[3], form.bias != nullptr))
+    return failure();
+  // cuDNN accepts a bias that all queries share, but its gradients are then
+  // wrong.
+  if (isTraining && form.bias) {
+    Shape perQuery(shapeOf(form.bias));
+    perQuery[2] = scores[2];
+    b.setLoc(b.getUnknownLoc());
+    form.bias = broadcast(b.wrap(form.bias), perQuery);
+  }
+  return form;
+}
+
 LogicalResult Recognizer::rewrite(Spelling &spelling) {
   MatMulOp scores = spelling.scores, mix = spelling.mix;
   int64_t heads = countHeads(scores);
@@ -306,22 +354,11 @@ LogicalResult Recognizer::rewrite(Spelling &spelling) {
 
   Shape shape = q.getShape();
   Shape rows = {shape[0], heads, shape[1], k.getShape()[1]};
-  auto [bias, isCausal] = masks.simplify(
-      b,
-      llvm::map_to_vector(spelling.masks,
-                          std::mem_fn(&Spelling::Mask::buildTerm)),
-      rows);
-  if (isTraining && hasFaultyGradient(rows[2], rows[3], bias != nullptr))
+  FailureOr<Masks::Form> mask = buildMask(b, spelling, rows);
+  if (failed(mask))
     return failure();
-  // cuDNN accepts a bias that all queries share, but its gradients are then
-  // wrong.
-  if (isTraining && bias) {
-    Shape perQuery(shapeOf(bias));
-    perQuery[2] = rows[2];
-    b.setLoc(b.getUnknownLoc());
-    bias = broadcast(b.wrap(bias), perQuery);
-    b.setLoc(mix.getLoc());
-  }
+  auto [bias, isCausal] = *mask;
+  b.setLoc(mix.getLoc());
   rows.back() = 1;
 
   DropoutOp dropout = spelling.dropout;
@@ -334,12 +371,18 @@ LogicalResult Recognizer::rewrite(Spelling &spelling) {
       type, isTraining ? type.clone(rows) : Type(), operands, bias, counter,
       APFloat(static_cast<float>(spelling.scale)), isCausal, ratio,
       counter ? dropout.getStream() : 0);
+  if (isForCPU) {
+    attention.setFullBias(bias != nullptr);
+    attention.setBiasFills(bias && spelling.fills());
+    attention.setNanIfMasked(!spelling.softmax.getZeroIfMasked());
+  }
   // A policy and a report still find each node.
   attention->setLoc(b.getFusedLoc(llvm::map_to_vector(
       spelling.ops, [](Operation *op) { return op->getLoc(); })));
-  Verdict{Pin::Half, verdicts.lookup(mix).basis,
-          "fused attention, whose scores, softmax and sums are FP32"}
-      .impose(attention);
+  if (!verdicts.empty())
+    Verdict{Pin::Half, verdicts.lookup(mix).basis,
+            "fused attention, whose scores, softmax and sums are FP32"}
+        .impose(attention);
   replaceResult(mix, b.wrap(attention.getResult()));
   return success();
 }
@@ -350,9 +393,12 @@ struct RecognizeAttention
   using Base::Base;
 
   void runOnOperation() override {
-    FloatType half = parseHalfType(precision, getOperation());
-    if (!half)
-      return signalPassFailure();
+    FloatType half;
+    if (!cpu || precision != "fp32") {
+      half = parseHalfType(precision, getOperation());
+      if (!half)
+        return signalPassFailure();
+    }
     VariableTable variables(getOperation());
     TensorScanner scanner;
     for (auto function :
@@ -363,9 +409,10 @@ struct RecognizeAttention
           spellings.push_back(std::move(*spelling));
       if (spellings.empty())
         continue;
-      Recognizer recognizer(
-          function, variables,
-          judgeForwardOps(function, variables, half, scanner));
+      DenseMap<Operation *, Verdict> verdicts;
+      if (half)
+        verdicts = judgeForwardOps(function, variables, half, scanner);
+      Recognizer recognizer(function, variables, std::move(verdicts), cpu);
       llvm::erase_if(spellings,
                      [&](Spelling &one) { return !recognizer.suits(one); });
       // The result of one attention can be the scores of the next.
