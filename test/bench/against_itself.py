@@ -1,12 +1,11 @@
 """The parts of the benchmark that need only demi."""
 
-import filecmp
 from statistics import median
 
 from cases import Case, Program, Setup
 from machine import is_native
-from traces import Kernel
-from turns import Series
+from traces import Kernel, Trace
+from turns import Series, Side
 from verdicts import Findings, Table, format_range, judge_each
 
 BOUND_BY_PRODUCTS = ("bert", "gpt2", "resnet")
@@ -56,7 +55,10 @@ def measure_precisions(setup: Setup) -> Findings:
 
 
 def share_of_copy(*kernels: Kernel) -> float:
-    return sum(kernel.copy_ms for kernel in kernels) / sum(kernel.ms for kernel in kernels)
+    """One that the cache lets beat a copy does not make up for others."""
+    return sum(min(kernel.copy_ms, kernel.ms) for kernel in kernels) / sum(
+        kernel.ms for kernel in kernels
+    )
 
 
 def measure_kernels(setup: Setup) -> Findings:
@@ -82,7 +84,7 @@ def measure_kernels(setup: Setup) -> Findings:
             [name, f"`{slowest.description}`", f"{slowest.ms:.2f}", f"{alone[name]:.0%}"]
         )
     targets, obstacle = [], setup.find_obstacle()
-    for which, shares in ("a model's together", together), ("the slowest", alone):
+    for which, shares in ("all of a model's", together), ("the slowest", alone):
         measure = f"Large kernels' share of a copy's bandwidth: {which}"
         targets += judge_each(measure, "at least", LEAST_SHARE_OF_COPY, shares, obstacle)
     return Findings("Large generated kernels, in BF16", [table, blame], targets, measured)
@@ -91,7 +93,7 @@ def measure_kernels(setup: Setup) -> Findings:
 def measure_scaling(setup: Setup) -> Findings:
     """ten times the layers, or the batch"""
     kinds = "compile time", "step time", "memory"
-    table = Table(["Ten times", *(f"Growth of {kind}" for kind in kinds)])
+    table = Table(["Model", *(f"Growth of {kind}" for kind in kinds)])
     growth: dict[str, dict[str, float]] = {kind: {} for kind in kinds}
     measured: dict[str, Series] = {}
     for case in setup.cases():
@@ -100,9 +102,8 @@ def measure_scaling(setup: Setup) -> Findings:
         programs, seconds = zip(*time_compiling(*cases), strict=True)
         series = setup.schedule.alternate({str(x.case): x.train for x in programs})
         measured |= series
-        base, *larger = series.values()
-        for axis, time, grown in zip(axes, seconds[1:], larger, strict=True):
-            name = f"{case}'s {axis}"
+        (_, base), *larger = series.items()
+        for (name, grown), time in zip(larger, seconds[1:], strict=True):
             factors = time / seconds[0], median(grown.over(base)), grown.peak_mib / base.peak_mib
             table.rows.append([name, *(f"{factor:.1f}" for factor in factors)])
             for kind, factor in zip(kinds, factors, strict=True):
@@ -119,21 +120,21 @@ def measure_switches(setup: Setup) -> Findings:
     costs = "Step, ms", "Over the default (range)", "Outside products, ms", "Launches", "Peak, MiB"
     table, measured = Table(["Model", "Switch", *costs]), {}
     for case in setup.cases():
-        programs = {"": case.compile("bf16")}
-        for switch in SWITCHES:
-            program = case.compile("bf16", switch)
-            if not filecmp.cmp(program.path, programs[""].path, shallow=False):
-                programs[switch] = program
-        measured[str(case)] = series = setup.schedule.alternate(
-            {switch: program.train for switch, program in programs.items()}
-        )
+        sides: dict[str, Side] = {}
+        traces: dict[str, Trace] = {}
+        for switch in "", *SWITCHES:
+            program = case.compile("bf16", *switch.split())
+            traces[switch] = program.profile()
+            if not switch or traces[switch].launches != traces[""].launches:
+                sides[switch] = program.train
+        measured[str(case)] = series = setup.schedule.alternate(sides)
         for switch, each in series.items():
-            trace = programs[switch].profile()
+            trace = traces[switch]
             names = ["", f"`{switch}`"] if switch else [str(case), ""]
             ratio = format_range(each.over(series[""])) if switch else ""
             figures = (
                 f"{trace.outside_products_ms:.1f}",
-                str(trace.launches),
+                str(len(trace.launches)),
                 f"{each.peak_mib:.0f}",
             )
             table.rows.append([*names, f"{each.ms:.1f}", ratio, *figures])

@@ -23,7 +23,8 @@ class Trace:
 
     step_ms: float
     outside_products_ms: float
-    launches: int
+    # The kind and the buffers of each.
+    launches: list[str]
     large_kernels: list[Kernel]
     # The best that the machine does, as demi measures it after the run.
     flops_per_second: float
@@ -47,7 +48,6 @@ def read_trace(path: Path) -> Trace:
             description = " ".join([kind, *launch["outputs"][:1], *launch["nodes"][-1:]])
             copy_ms = 1000 * launch["bytes"] / rates["bytes_per_second"]
             kernels.append(Kernel(description, ms, copy_ms))
+    signatures = [" ".join([x["kind"], *x["inputs"], "->", *x["outputs"]]) for x in launches]
     best_rate = max(rates["flops_per_second"].values())
-    return Trace(
-        step["ms"], outside_ms, len(launches), kernels, best_rate, rates["bytes_per_second"]
-    )
+    return Trace(step["ms"], outside_ms, signatures, kernels, best_rate, rates["bytes_per_second"])
