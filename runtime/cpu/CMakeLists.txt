@@ -12,18 +12,26 @@ if(NOT dnnl_FOUND OR NOT DNNL_CPU_THREADING_RUNTIME STREQUAL "OMP" OR NOT DEMI_G
 endif()
 
 target_sources(DemiRuntime PRIVATE
+  BatchLastConvolution.cpp
   Convolution.cpp
   CpuBackend.cpp
   Exchanges.cpp
   KernelLibrary.cpp
+  KernelRun.cpp
   MatMul.cpp
   Movement.cpp
+  PackedWeights.cpp
   PaddedConvolution.cpp
   Pages.cpp
   PatchConvolution.cpp
   Pool.cpp
   Product.cpp
+  Relayout.cpp
   Sequence.cpp
-  Threads.cpp)
+  Tables.cpp
+  Threads.cpp
+  WeightBlocking.cpp)
 target_compile_definitions(DemiRuntime PRIVATE DEMI_HAS_CPU_BACKEND)
 target_link_libraries(DemiRuntime PRIVATE DNNL::dnnl ${DEMI_GOMP} ${CMAKE_DL_LIBS})
+
+add_subdirectory(attention)

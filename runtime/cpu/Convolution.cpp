@@ -2,8 +2,6 @@
 
 #include "runtime/cpu/Convolution.h"
 
-#include "runtime/cpu/Product.h"
-
 #include <algorithm>
 
 using namespace demi::format;
@@ -13,7 +11,8 @@ namespace demi::cpu {
 
 /// oneDNN lists the channels second, wherever they are stored.
 static Operand activations(int argument, const BufferT &buffer) {
-  Operand operand = {argument, buffer.shape, denseStrides(buffer.shape)};
+  Operand operand = {{buffer.type, buffer.shape, denseStrides(buffer.shape)},
+                     argument};
   for (memory::dims *axes : {&operand.dims, &operand.strides})
     std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
   return operand;
@@ -25,11 +24,12 @@ static Operand weights(int argument, const BufferT &buffer, int64_t groups) {
     dims[0] /= groups;
     dims.insert(dims.begin(), groups);
   }
-  return {argument, dims, denseStrides(dims), /*mayReorder=*/true};
+  return {{buffer.type, dims, denseStrides(dims)},
+          argument,
+          memory::format_tag::any};
 }
 
-static std::array<Operand, 3> operandsOf(const ConvolutionT &op,
-                                         const LaunchT &launch) {
+std::vector<Operand> operandsOf(const ConvolutionT &op, const LaunchT &launch) {
   const BufferT &first = *launch.inputs[0], &second = *launch.inputs[1];
   const BufferT &result = *launch.outputs[0];
   if (op.direction == Direction::Forward)
@@ -57,7 +57,7 @@ static bool advanceToDepthwise(dnnl::primitive_desc &descriptor) {
 
 static dnnl::primitive_desc
 findConvolution(const ConvolutionT &op, const dnnl::engine &engine,
-                const std::array<memory::desc, 3> &layouts,
+                const std::vector<memory::desc> &layouts,
                 const dnnl::primitive_attr &attributes) {
   constexpr auto direct = dnnl::algorithm::convolution_direct;
   constexpr bool allowEmpty = true;
@@ -67,7 +67,7 @@ findConvolution(const ConvolutionT &op, const dnnl::engine &engine,
   for (memory::dim &gap : gaps)
     --gap;
 
-  auto [x, w, y] = layouts;
+  memory::desc x = layouts[0], w = layouts[1], y = layouts[2];
   if (op.direction == Direction::InputGradient)
     std::swap(x, y);
   else if (op.direction == Direction::WeightGradient)
@@ -107,18 +107,22 @@ findConvolution(const ConvolutionT &op, const dnnl::engine &engine,
   return inputGradient();
 }
 
-std::unique_ptr<Operator> createDirectConvolution(const ConvolutionT &op,
-                                                  const LaunchT &launch) {
-  return createProduct(launch, operandsOf(op, launch),
-                       std::bind_front(findConvolution, std::cref(op)));
+std::unique_ptr<Operator>
+createDirectConvolution(const ConvolutionT &op,
+                        const std::vector<Operand> &operands,
+                        PackedWeights *packed) {
+  return createProduct(operands,
+                       std::bind_front(findConvolution, std::cref(op)), packed);
 }
 
 std::unique_ptr<Operator> createConvolution(const ConvolutionT &op,
-                                            const LaunchT &launch) {
-  for (auto *create : {createPatchConvolution, createPaddedConvolution})
-    if (std::unique_ptr<Operator> special = create(op, launch))
+                                            const LaunchT &launch,
+                                            PackedWeights *packed) {
+  for (auto *create : {createBatchLastConvolution, createPatchConvolution,
+                       createPaddedConvolution})
+    if (std::unique_ptr<Operator> special = create(op, launch, packed))
       return special;
-  return createDirectConvolution(op, launch);
+  return createDirectConvolution(op, operandsOf(op, launch), packed);
 }
 
 } // namespace demi::cpu

@@ -86,6 +86,24 @@ private:
   }
 };
 
+/// Row `i` of the result holds element `i` of each row.
+DEMI_AVX2 inline void transposeLanes(__m256 (&rows)[laneCount]) {
+  __m256 pairs[laneCount], quads[laneCount];
+  for (int i = 0; i < laneCount; i += 2) {
+    pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+    pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+  }
+  for (int i = 0; i < laneCount; i += 2) {
+    int first = i / 4 * 4 + i / 2 % 2;
+    quads[i] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0x44);
+    quads[i + 1] = _mm256_shuffle_ps(pairs[first], pairs[first + 2], 0xee);
+  }
+  for (int i = 0; i < laneCount / 2; ++i) {
+    rows[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+  }
+}
+
 } // namespace demi::cpu
 
 #endif // DEMI_RUNTIME_CPU_LANES_H

@@ -68,7 +68,8 @@ private:
 } // namespace
 
 std::unique_ptr<Operator> createPaddedConvolution(const ConvolutionT &op,
-                                                  const LaunchT &launch) {
+                                                  const LaunchT &launch,
+                                                  PackedWeights *packed) {
   bool xIsResult = op.direction == Direction::InputGradient;
   const BufferT &x = xIsResult ? *launch.outputs[0] : *launch.inputs[0];
   const BufferT &w = op.direction == Direction::WeightGradient
@@ -93,7 +94,7 @@ std::unique_ptr<Operator> createPaddedConvolution(const ConvolutionT &op,
   std::ranges::fill(unpadded.window->pads_begin, 0);
   std::ranges::fill(unpadded.window->pads_end, 0);
   std::unique_ptr<Operator> convolution =
-      createDirectConvolution(unpadded, inner);
+      createDirectConvolution(unpadded, operandsOf(op, inner), packed);
   auto frame = std::make_unique<Frame>(x, padded, window, xIsResult);
   auto sequence = std::make_unique<Sequence>();
   Sequence::Place temporary = sequence->addTemporary(byteCount(padded));

@@ -148,7 +148,8 @@ static std::unique_ptr<BufferT> matrix(ElementType type, int64_t rows,
 }
 
 std::unique_ptr<Operator> createPatchConvolution(const ConvolutionT &op,
-                                                 const LaunchT &launch) {
+                                                 const LaunchT &launch,
+                                                 PackedWeights *packed) {
   if (op.groups != 1 || op.direction == Direction::InputGradient)
     return nullptr;
   bool isForward = op.direction == Direction::Forward;
@@ -182,13 +183,15 @@ std::unique_ptr<Operator> createPatchConvolution(const ConvolutionT &op,
     product.inputs.push_back(std::move(patchMatrix));
     product.inputs.push_back(matrix(w.type, outputs, patchSize));
     product.outputs.push_back(matrix(y.type, patchCount, outputs));
-    sequence->append(createMatMul(matMul, product), {patches, {1}, {2}});
+    sequence->append(createMatMul(matMul, product, packed),
+                     {patches, {1}, {2}});
   } else {
     matMul.transpose_lhs = true;
     product.inputs.push_back(matrix(y.type, patchCount, outputs));
     product.inputs.push_back(std::move(patchMatrix));
     product.outputs.push_back(matrix(w.type, outputs, patchSize));
-    sequence->append(createMatMul(matMul, product), {{1}, patches, {2}});
+    sequence->append(createMatMul(matMul, product, nullptr),
+                     {{1}, patches, {2}});
   }
   return sequence;
 }

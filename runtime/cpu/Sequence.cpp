@@ -13,7 +13,7 @@ Sequence::Place Sequence::addTemporary(size_t bytes) {
   return place;
 }
 
-void Sequence::append(std::unique_ptr<Operator> op, std::vector<Place> places) {
+void Sequence::append(std::shared_ptr<Operator> op, std::vector<Place> places) {
   stageBytes = std::max(stageBytes, op->workspaceBytes());
   std::vector<void *> addresses(places.size());
   stages.push_back({std::move(op), std::move(places), std::move(addresses)});
@@ -34,7 +34,9 @@ void Sequence::run(void *const *buffers, std::byte *workspace) {
 std::string Sequence::implementation() const {
   std::string text;
   for (const Stage &stage : stages)
-    text += (text.empty() ? "" : ", ") + stage.op->implementation();
+    if (std::string name = stage.op->implementation();
+        text.find(name) == std::string::npos)
+      text += (text.empty() ? "" : ", ") + name;
   return text;
 }
 

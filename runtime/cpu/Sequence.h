@@ -21,7 +21,8 @@ public:
   };
 
   Place addTemporary(size_t bytes);
-  void append(std::unique_ptr<Operator> op, std::vector<Place> places);
+  /// An operator may serve several stages.
+  void append(std::shared_ptr<Operator> op, std::vector<Place> places);
 
   void run(void *const *buffers, std::byte *workspace) override;
   size_t workspaceBytes() const override { return temporaryBytes + stageBytes; }
@@ -29,7 +30,7 @@ public:
 
 private:
   struct Stage {
-    std::unique_ptr<Operator> op;
+    std::shared_ptr<Operator> op;
     std::vector<Place> places;
     /// Room for the places' addresses, so that a run allocates nothing.
     std::vector<void *> addresses;

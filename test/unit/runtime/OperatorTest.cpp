@@ -263,6 +263,34 @@ TEST_CASE("matrix products equal plain loops") {
   checkMatMul({2, 3}, 128, 32, 128, random);
 }
 
+TEST_CASE("products that are cut into blocks equal plain loops") {
+  std::mt19937 random(10);
+  // Rows, columns, both, and the batch; each with a shorter or longer last one.
+  checkMatMul({}, 321, 1025, 3, random);
+  checkMatMul({2}, 3, 5, 2050, random);
+  checkMatMul({}, 580, 2, 1100, random);
+  checkMatMul({7}, 1, 320, 321, random);
+  // Wide enough for FP32 to copy its right operand.
+  checkMatMul({}, 64, 129, 601, random);
+}
+
+TEST_CASE("a product adds its bias before it rounds") {
+  std::mt19937 random(11);
+  int64_t m = GENERATE(1, 5), k = 9, n = GENERATE(1, 35, 1100);
+  for (auto [type, resultType] : productTypes) {
+    CAPTURE(m, n, type, resultType);
+    Tensor lhs = randomTensor(type, {m, k}, random);
+    Tensor rhs = randomTensor(type, {k, n}, random);
+    Tensor bias = randomTensor(resultType, {n}, random);
+    Tensor expected = multiply(lhs, rhs, F32);
+    expected.type = resultType;
+    for (int64_t i = 0; i < m * n; ++i)
+      expected.values[i] += bias.values[i % n];
+    CHECK(difference(run(MatMulT(), {lhs, rhs, bias}, {expected})[0],
+                     expected) == "");
+  }
+}
+
 TEST_CASE("an empty product is zero") {
   std::mt19937 random(2);
   checkMatMul({}, 3, 0, 5, random);
@@ -340,6 +368,27 @@ TEST_CASE("convolutions of small images into many channels equal plain loops") {
     checkConvolution(geometry, 1 + i % 2, 1, pick(random, {1, 8, 19}), 129,
                      random);
   }
+}
+
+TEST_CASE("convolutions of many small images equal plain loops") {
+  std::mt19937 random(12);
+  for (int i = 0; i < 10; ++i) {
+    Shape x, kernel, strides, padsBegin, padsEnd;
+    for (int axis = 0; axis < (i < 2 ? 1 : 2); ++axis) {
+      kernel.push_back(pick(random, {2, 3, 3, 3, 4}));
+      x.push_back(kernel.back() + random() % 3);
+      strides.push_back(pick(random, {1, 1, 2, 3}));
+      padsBegin.push_back(random() % kernel.back());
+      padsEnd.push_back(random() % 2);
+    }
+    checkConvolution(
+        {x, kernel, strides, Shape(x.size(), 1), padsBegin, padsEnd},
+        pick(random, {8, 13}), 1, pick(random, {32, 33, 40}),
+        pick(random, {32, 35, 72}), random);
+  }
+  // The weights' gradient of this one takes several blocks.
+  checkConvolution({{3, 3}, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, 8, 1, 232,
+                   136, random);
 }
 
 TEST_CASE("a window may be larger than its input") {
