@@ -7,18 +7,26 @@
 #include "compiler/MachineCode.h"
 #include "passes/Library/Passes.h"
 #include "passes/Passes.h"
+#include "passes/Recompute/Passes.h"
 #include "runtime/format/Error.h"
 
 using namespace mlir;
 using namespace demi;
 
 void demi::addBackendPasses(OpPassManager &passes, StringRef target,
+                            const Optimizations &optimizations,
                             bool isolateOps) {
   bool gpu = Target::parse(target).isGPU();
   if (gpu)
     addLibraryLayoutPasses(passes);
-  passes.addPass(createDecompose({gpu}));
-  passes.addNestedPass<func::FuncOp>(createFuse({gpu, isolateOps}));
+  passes.addPass(createDecompose(
+      {.gpu = gpu, .separateCasts = !optimizations.castFusion}));
+  passes.addNestedPass<func::FuncOp>(
+      createFuse({.gpu = gpu,
+                  .isolate = isolateOps,
+                  .separateNodes = !optimizations.kernelFusion}));
+  if (optimizations.recomputation && !isolateOps)
+    passes.addPass(createRecompute({gpu}));
   passes.addPass(createPlanMemory({gpu}));
 }
 

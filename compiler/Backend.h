@@ -3,13 +3,14 @@
 #ifndef DEMI_COMPILER_BACKEND_H
 #define DEMI_COMPILER_BACKEND_H
 
+#include "compiler/Compiler.h"
 #include "compiler/StageDump.h"
-#include "runtime/format/Program.h"
 
 namespace demi {
 
 /// Decomposes, fuses and plans memory.
 void addBackendPasses(mlir::OpPassManager &passes, llvm::StringRef target,
+                      const Optimizations &optimizations = {},
                       bool isolateOps = false);
 
 /// Generates code for a module that those passes have run on. The description

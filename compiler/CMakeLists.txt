@@ -13,13 +13,15 @@ demi_add_library(DemiCompiler
   LaunchOrigins.cpp
   Linker.cpp
   MachineCode.cpp
+  MemoryLimit.cpp
   Optimize.cpp
   Policy.cpp
   PolicyFile.cpp
   Report.cpp
   StageDump.cpp
   Survey.cpp
-  Target.cpp)
-target_link_libraries(DemiCompiler PUBLIC DemiDistribute DemiFormat DemiLibrary DemiPasses PRIVATE DemiCalibrate DemiOnnx DemiPage DemiTrainingGraphs tomlplusplus::tomlplusplus lldELF lldCommon)
+  Target.cpp
+  UnreadBytes.cpp)
+target_link_libraries(DemiCompiler PUBLIC DemiDistribute DemiFormat DemiLibrary DemiPasses DemiRecompute DemiTables PRIVATE DemiCalibrate DemiOnnx DemiPage DemiTrainingGraphs tomlplusplus::tomlplusplus lldELF lldCommon)
 set_source_files_properties(Backend.cpp PROPERTIES
   COMPILE_DEFINITIONS DEMI_VERSION="${PROJECT_VERSION}")

@@ -2,7 +2,9 @@
 
 #include "compiler/Backend.h"
 #include "compiler/Compiler.h"
+#include "compiler/Describe.h"
 #include "compiler/Diagnostics.h"
+#include "compiler/MemoryLimit.h"
 #include "compiler/Policy.h"
 #include "compiler/Preflight.h"
 #include "compiler/Survey.h"
@@ -15,6 +17,7 @@
 #include "passes/Lower/Passes.h"
 #include "passes/Passes.h"
 #include "passes/Step/MaskInputs.h"
+#include "passes/Tables/Passes.h"
 #include "runtime/format/Accumulators.h"
 #include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
@@ -48,11 +51,13 @@ private:
 
   void prepareTraining();
   void lower();
-  void fitTensorCores();
+  void fitLibraryCalls();
   void buildBackward();
   void planPrecision();
+  void addTablePasses(OpPassManager &passes);
   void addUpdatePasses(OpPassManager &passes);
-  uint64_t countPeakBytes(const format::DescriptionT &description) const;
+  uint64_t countStateBytes(const format::DescriptionT &description) const;
+  void meetMemoryLimit();
 
   const CompileOptions &options;
   Target target;
@@ -154,14 +159,19 @@ void Pipeline::lower() {
 }
 
 /// Before autodiff, so that backward follows.
-void Pipeline::fitTensorCores() {
-  policy.applyToLowered(*module);
+void Pipeline::fitLibraryCalls() {
+  bool isCPU = !target.isGPU(), isHalf = precision != "fp32";
+  bool canFuseAttention =
+      isCPU ? !options.isolateOps : isHalf && target.architecture >= 80;
+  if (isHalf)
+    policy.applyToLowered(*module);
   runPasses([&](OpPassManager &passes) {
-    if (options.fusedAttention && target.architecture >= 80) {
-      passes.addPass(createRecognizeAttention({precision}));
-      passes.addPass(createMergeProjections({precision}));
+    if (options.fusedAttention && canFuseAttention) {
+      passes.addPass(createRecognizeAttention({precision, isCPU}));
+      passes.addPass(createMergeProjections({precision, isCPU}));
     }
-    passes.addPass(createPadProducts({.precision = precision}));
+    if (isHalf && !isCPU)
+      passes.addPass(createPadProducts({.precision = precision}));
   });
 }
 
@@ -188,9 +198,8 @@ void Pipeline::buildBackward() {
   for (FuncOp entry : getEntries(*module, {"train", "evaluate"}))
     markMaskInputs(entry);
   // A given backward pass would not follow, and reads attention's insides.
-  if (target.isGPU() && precision != "fp32" &&
-      !hasGivenBackward(getFirstEntry(), ir::VariableTable(*module)))
-    fitTensorCores();
+  if (!hasGivenBackward(getFirstEntry(), ir::VariableTable(*module)))
+    fitLibraryCalls();
   runPasses([&](OpPassManager &passes) {
     passes.addNestedPass<FuncOp>(createCheckIndices());
     passes.addPass(createAutodiff());
@@ -204,11 +213,26 @@ void Pipeline::planPrecision() {
   });
   surveyPrecision(getFirstEntry(), report);
   report.casts.naive = countPlannedCasts(getFirstEntry());
-  runPasses([&](OpPassManager &passes) {
-    passes.addNestedPass<FuncOp>(createEliminateCasts());
-  });
+  if (options.optimizations.castElimination)
+    runPasses([&](OpPassManager &passes) {
+      passes.addNestedPass<FuncOp>(createEliminateCasts());
+    });
   report.casts.eliminated =
       report.casts.naive - countPlannedCasts(getFirstEntry());
+}
+
+/// After the plan, which judges each table's node by itself.
+void Pipeline::addTablePasses(OpPassManager &passes) {
+  // A diagnosis needs a launch for each node.
+  if (options.isolateOps)
+    return;
+  bool gpu = target.isGPU();
+  if (options.optimizations.kernelFusion)
+    passes.addNestedPass<FuncOp>(createGroupLookups({gpu}));
+  // Without atomics, each thread of a scatter looks through all its indices.
+  if (options.optimizations.sparseGradients)
+    passes.addNestedPass<FuncOp>(createCompactGradients(
+        {.gpu = gpu, .apart = gpu && options.deterministic}));
 }
 
 void Pipeline::addUpdatePasses(OpPassManager &passes) {
@@ -219,7 +243,8 @@ void Pipeline::addUpdatePasses(OpPassManager &passes) {
        .decayBiasesAndNorms = options.decayBiasesAndNorms,
        .wholeSteps = wants(format::EntryKind::Train) && !isSharded(),
        .accumulate = wants(format::EntryKind::Accumulate) || isSharded()}));
-  passes.addPass(createFuseCasts());
+  if (options.optimizations.castFusion)
+    passes.addPass(createFuseCasts());
   if (!hasCollectives())
     return;
   auto ranks = llvm::to_vector(options.shardedFor);
@@ -241,13 +266,18 @@ void Pipeline::addUpdatePasses(OpPassManager &passes) {
 
 /// Of a sharded program, on each of the most ranks that it is for.
 uint64_t
-Pipeline::countPeakBytes(const format::DescriptionT &description) const {
-  uint64_t state = description.state_bytes;
+Pipeline::countStateBytes(const format::DescriptionT &description) const {
   if (isSharded())
-    state = stateBytesOfRank(description, shardedFor(description).back());
-  else if (wants(format::EntryKind::Train))
-    state = stateBytesInUse(description);
-  return state + description.scratch_bytes;
+    return stateBytesOfRank(description, shardedFor(description).back());
+  return wants(format::EntryKind::Train) ? stateBytesInUse(description)
+                                         : description.state_bytes;
+}
+
+void Pipeline::meetMemoryLimit() {
+  MemoryLimit limit(options,
+                    countStateBytes(describeProgram(*module).description));
+  runPasses([&](OpPassManager &passes) { limit.addPasses(passes); });
+  diagnostics.check(limit.check(*module));
 }
 
 Compilation Pipeline::run() {
@@ -258,15 +288,22 @@ Compilation Pipeline::run() {
   if (precision != "fp32")
     planPrecision();
   runPasses([&](OpPassManager &passes) {
-    if (target.isGPU())
+    if (target.isGPU() || !options.isolateOps)
       passes.addNestedPass<FuncOp>(createFuseBiases());
+    addTablePasses(passes);
     addUpdatePasses(passes);
-    addBackendPasses(passes, options.target, options.isolateOps);
-    if (hasCollectives())
-      passes.addPass(createPlaceCollectives());
+    addBackendPasses(passes, options.target, options.optimizations,
+                     options.isolateOps);
   });
+  if (options.memoryLimit != 0 && !options.isolateOps)
+    meetMemoryLimit();
+  if (hasCollectives())
+    runPasses([](OpPassManager &passes) {
+      passes.addPass(createPlaceCollectives());
+    });
   surveyWeights(*module, report);
   surveyLaunches(getFirstEntry(), target, report);
+  report.recomputation = surveyRecomputation(getFirstEntry());
   Report::Casts &casts = report.casts;
   casts.fused = casts.naive - casts.eliminated - casts.standalone;
 
@@ -278,7 +315,7 @@ Compilation Pipeline::run() {
     description.loss = loss.str();
   if (!getEntries(*module, {"train", "update"}).empty())
     description.optimizer = options.optimizer;
-  report.peakBytes = countPeakBytes(description);
+  report.peakBytes = countStateBytes(description) + description.scratch_bytes;
   report.warnings = diagnostics.getWarnings();
   return {std::move(program), std::move(report)};
 }

@@ -97,6 +97,12 @@ struct LabelHint {
   bool isFloat = false;
 };
 
+/// Each can be switched off, to measure what it contributes.
+struct Optimizations {
+  bool castElimination = true, castFusion = true, kernelFusion = true;
+  bool recomputation = true, sparseGradients = true;
+};
+
 struct CompileOptions {
   /// The report describes the first entry of the first variant.
   std::vector<Variant> variants;
@@ -117,7 +123,7 @@ struct CompileOptions {
   std::filesystem::path dumpDirectory;
   /// If not empty, a TOML file that overrides the plan.
   std::filesystem::path policy;
-  /// On CUDA: whether attention goes to cuDNN's fused kernels where they apply.
+  /// Whether attention is one launch, with no stored scores, where it can be.
   bool fusedAttention = true;
   /// On CUDA: whether results must repeat bit for bit.
   bool deterministic = false;
@@ -149,6 +155,11 @@ struct CompileOptions {
   /// If not empty, the optimizer is sharded, once for each of these numbers of
   /// ranks. Such a program has `Accumulate` entries in place of `Train` ones.
   std::vector<int64_t> shardedFor = {};
+
+  /// If not 0, backward computes values again until `Report::peakBytes` is at
+  /// most this.
+  uint64_t memoryLimit = 0;
+  Optimizations optimizations = {};
 };
 
 /// An array of sample data, dense and row-major.
@@ -204,6 +215,15 @@ struct Report {
     int64_t emulated = 0;
   };
 
+  /// What backward computes again, in place of keeping it from forward.
+  struct Recomputation {
+    std::vector<std::string> nodes;
+    /// The launches that a memory limit added, and their FLOPs in products as a
+    /// share of the others'.
+    int64_t launches = 0;
+    double extraFlopShare = 0;
+  };
+
   struct Calibration {
     struct Output {
       std::string name;
@@ -232,6 +252,7 @@ struct Report {
   /// Launches in one call.
   int64_t generatedKernels = 0, libraryCalls = 0;
   uint64_t peakBytes = 0;
+  Recomputation recomputation;
   /// Of a converted model: its floating-point weights and constants.
   uint64_t weightBytesBefore = 0, weightBytesAfter = 0;
   /// Absent if activations were assumed to fit.

@@ -140,6 +140,11 @@ void JsonWriter::describe(const Report &report) {
       json.attribute("library", report.libraryCalls);
     });
     json.attribute("peak_bytes", report.peakBytes);
+    json.attributeObject("recomputation", [&] {
+      json.attribute("launches", report.recomputation.launches);
+      number("extra_flop_share", report.recomputation.extraFlopShare);
+      texts("nodes", report.recomputation.nodes);
+    });
     list("trained", report.trained);
     list("untrained", report.untrained);
   } else {

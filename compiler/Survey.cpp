@@ -5,6 +5,8 @@
 #include "dialects/demi/Annotations.h"
 #include "dialects/demi/Ops.h"
 #include "passes/Precision/DemiKinds.h"
+#include "passes/Recompute/Costs.h"
+#include "passes/Recompute/Passes.h"
 
 using namespace mlir;
 using namespace demi;
@@ -13,30 +15,6 @@ using namespace demi::ir;
 int64_t demi::countPlannedCasts(func::FuncOp entry) {
   return llvm::count_if(entry.getOps<CastOp>(),
                         [](CastOp op) { return op.getPlanned(); });
-}
-
-static double countMultiplications(Operation *product) {
-  auto count = [](Value outputs, int64_t terms) {
-    return static_cast<double>(sizeOf(outputs)) * static_cast<double>(terms);
-  };
-  // Two products forward, and two for each of those backward.
-  auto countAttention = [&](Value output, ValueRange heads) {
-    return 2 * count(output, shapeOf(heads.back())[1]);
-  };
-  if (auto forward = dyn_cast<AttentionOp>(product))
-    return countAttention(forward.getResult(), forward.getHeads());
-  if (auto backward = dyn_cast<AttentionGradOp>(product))
-    return 2 * countAttention(backward.getOutput(), backward.getHeads());
-  Value lhs = product->getOperand(0), rhs = product->getOperand(1);
-  Value result = product->getResult(0);
-  if (auto matmul = dyn_cast<MatMulOp>(product))
-    return count(result,
-                 shapeOf(lhs).end()[matmul.getTransposeLhs() ? -2 : -1]);
-  Value weight = isa<ConvWeightGradOp>(product) ? result : rhs;
-  Value output = isa<ConvOp>(product)            ? result
-                 : isa<ConvInputGradOp>(product) ? lhs
-                                                 : rhs;
-  return count(output, sizeOf(weight) / shapeOf(weight)[0]);
 }
 
 static StringRef getPrecision(Operation *op) {
@@ -118,7 +96,8 @@ void demi::surveyLaunches(func::FuncOp entry, const Target &target,
   for (Operation &op : entry.front()) {
     if (auto kernel = dyn_cast<FusionOp>(op)) {
       ++report.generatedKernels;
-      report.casts.standalone += countStandaloneCasts(kernel);
+      if (!op.hasAttr(attr::repeats))
+        report.casts.standalone += countStandaloneCasts(kernel);
     }
     if (!op.hasTrait<LibraryCall>())
       continue;

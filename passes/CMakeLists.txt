@@ -2,6 +2,8 @@ add_subdirectory(Convert)
 add_subdirectory(Distribute)
 add_subdirectory(Library)
 add_subdirectory(Lower)
+add_subdirectory(Recompute)
+add_subdirectory(Tables)
 
 # Lowering needs these too, for the nodes that ask for a gradient.
 demi_add_library(DemiGradients Autodiff/Rules.cpp)
@@ -13,12 +15,14 @@ demi_add_library(DemiPasses
   Codegen/Arithmetic.cpp
   Codegen/BodyEmitter.cpp
   Codegen/CPUKernel.cpp
+  Codegen/CPUMath.cpp
   Codegen/CPUTiling.cpp
   Codegen/EmitKernels.cpp
   Codegen/GPUKernel.cpp
   Codegen/GPUMath.cpp
   Codegen/GPUPool.cpp
   Codegen/GPUScatter.cpp
+  Codegen/GPUTables.cpp
   Codegen/GPUTiling.cpp
   Codegen/IndexMap.cpp
   Codegen/LaneBuilder.cpp
@@ -28,11 +32,15 @@ demi_add_library(DemiPasses
   Fusion/BlockReductions.cpp
   Fusion/Decompose.cpp
   Fusion/Fuse.cpp
-  Fusion/GPURewrites.cpp
   Fusion/Grouping.cpp
+  Fusion/Rewrites.cpp
   Fusion/Roots.cpp
+  Fusion/SharedStatistics.cpp
   Memory/ArenaAllocator.cpp
+  Memory/LaunchOrder.cpp
+  Memory/Packing.cpp
   Memory/PlanMemory.cpp
+  Memory/ScratchPlan.cpp
   Passes.cpp
   Precision/DemiKinds.cpp
   Precision/EliminateCasts.cpp

@@ -166,7 +166,9 @@ def Decompose : Demi_ModulePass<"demi-decompose"> {
   }];
   let options = [
     Option<"gpu", "gpu", "bool", "false",
-           "Cut reductions finely enough to fill a GPU">];
+           "Cut reductions finely enough to fill a GPU">,
+    Option<"separateCasts", "separate-casts", "bool", "false",
+           "Mark the plan's casts, so that each becomes a kernel of its own">];
 }
 
 def Fuse : Demi_FunctionPass<"demi-fuse"> {
@@ -180,7 +182,9 @@ def Fuse : Demi_FunctionPass<"demi-fuse"> {
     Option<"gpu", "gpu", "bool", "false",
            "Weigh arithmetic against memory traffic as on a GPU">,
     Option<"isolate", "isolate", "bool", "false",
-           "Give each op that computes floats a kernel of its own">];
+           "Give each op that computes floats a kernel of its own">,
+    Option<"separateNodes", "separate-nodes", "bool", "false",
+           "Let no two nodes of the model share a kernel">];
 }
 
 def PlanMemory : Demi_ModulePass<"demi-plan-memory"> {

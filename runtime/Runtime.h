@@ -32,6 +32,7 @@
 namespace demi {
 
 class Communicator;
+class Profiler;
 
 struct RuntimeOptions {
   /// 0 for `OMP_NUM_THREADS` or, without it, one per core that the process may
@@ -50,6 +51,8 @@ struct RuntimeOptions {
   /// Whether `submit` throws `IndexError` itself, before the call has changed a
   /// variable. With a GPU it must then wait for the part that checks indices.
   bool checksIndicesFirst = false;
+  /// If not null, it is told the time of each launch.
+  std::shared_ptr<Profiler> profile = nullptr;
 };
 
 /// The target that suits a GPU best, such as "cuda:sm_90". If there is no such

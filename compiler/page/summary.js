@@ -31,6 +31,9 @@ function listFigures(report) {
     const detail = `${formatInteger(generated)} generated, ${formatInteger(library)} library`;
     figures.push(figure("Kernels", formatInteger(generated + library), detail));
     figures.push(figure("Peak memory", formatBytes(report.peak_bytes), "state and scratch"));
+    const again = report.recomputation;
+    if (again?.launches > 0)
+      figures.push(figure("Nodes recomputed", formatInteger(again.nodes.length), `${formatShare(again.extra_flop_share)} more FLOPs`));
   }
   if (calibration) {
     const errors = calibration.outputs.map((output) => output.error);

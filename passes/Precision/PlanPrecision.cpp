@@ -10,6 +10,8 @@
 #include "passes/Passes.h"
 #include "passes/Precision/DemiKinds.h"
 
+#include "llvm/ADT/TypeSwitch.h"
+
 namespace demi {
 #define GEN_PASS_DEF_PLANPRECISION
 #include "passes/Passes.h.inc"
@@ -31,6 +33,15 @@ static bool isFull(Value value) {
          !(attention && value == attention.getStatistics());
 }
 
+/// Whether the op reads this operand in FP32 even if it is half itself.
+static bool staysFull(OpOperand &use) {
+  return TypeSwitch<Operation *, bool>(use.getOwner())
+      .Case<AttentionOp, AttentionGradOp>([&](auto op) {
+        return op.getFullBias() && &use == op.getBiasMutable().begin();
+      })
+      .Default(false);
+}
+
 static bool touchesFloats(Operation *op) {
   return llvm::any_of(op->getOperands(), isFull) ||
          llvm::any_of(op->getResults(), isFull);
@@ -48,7 +59,7 @@ static bool gatesSumOfGradients(Operation *op) {
 static void surroundWithCasts(Operation *op, FloatType half) {
   TensorBuilder b(op);
   for (OpOperand &operand : op->getOpOperands())
-    if (isFull(operand.get()))
+    if (isFull(operand.get()) && !staysFull(operand))
       operand.set(plannedCast(b.wrap(operand.get()), half));
   b.setInsertionPointAfter(op);
   for (Value result : llvm::make_filter_range(op->getResults(), isFull)) {
@@ -139,9 +150,13 @@ void Planner::addValue(Value value) {
   NodeId node = !producer || producer->hasAttr(attr::weightGradient)
                     ? outside
                     : nodes.lookup(producer);
-  llvm::SmallSetVector<Operation *, 4> readers(llvm::from_range,
-                                               value.getUsers());
   PlacementProblem::Value entry{{node}, sizeOf(value)};
+  llvm::SmallSetVector<Operation *, 4> readers;
+  for (OpOperand &use : value.getUses())
+    if (!staysFull(use))
+      readers.insert(use.getOwner());
+  if (llvm::any_of(value.getUses(), staysFull))
+    entry.nodes.push_back(outside);
   for (Operation *reader : readers)
     entry.nodes.push_back(nodes.lookup(reader));
 

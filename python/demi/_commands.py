@@ -105,6 +105,8 @@ def compile(
     train_batch_norm: bool = False,
     fused_attention: bool = True,
     deterministic: bool = False,
+    memory_limit: int | str | None = None,
+    disable: str | Sequence[str] | None = None,
     shard_optimizer: bool = False,
     ranks: int | Sequence[int] | None = None,
     wire_precision: str | None = None,

@@ -55,6 +55,8 @@ def collect(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
             value = absolute(name, value)
         elif name in ("freeze", "trainable"):
             value = [getattr(pattern, "pattern", pattern) for pattern in listed(value)]
+        elif name == "disable":
+            value = listed(value)
         elif name in SWITCHES and not isinstance(value, int | np.bool_):
             raise UsageError(f"{name} must be True or False, not {value!r}")
         elif name == "dim" and not isinstance(value, Mapping):

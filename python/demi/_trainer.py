@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,8 @@ class Trainer:
         train_batch_norm: bool = False,
         fused_attention: bool = True,
         deterministic: bool = False,
+        memory_limit: int | str | None = None,
+        disable: str | Sequence[str] | None = None,
         dim: Dimensions | None = None,
         lr: float | None = None,
         momentum: float | None = None,

@@ -10,6 +10,8 @@ add_library(DemiCommands STATIC
   LabelShift.cpp
   Outputs.cpp
   Process.cpp
+  ProfileSummary.cpp
+  Profiling.cpp
   ProgramCommands.cpp
   ProgressBar.cpp
   Quantities.cpp
@@ -18,6 +20,7 @@ add_library(DemiCommands STATIC
   Settings.cpp
   StopSignals.cpp
   Subcommand.cpp
+  TraceFile.cpp
   TrainCommand.cpp)
 target_link_libraries(DemiCommands PUBLIC DemiTrain
   PRIVATE DemiRanks CLI11::CLI11 indicators::indicators nlohmann_json::nlohmann_json)

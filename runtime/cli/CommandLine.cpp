@@ -27,6 +27,7 @@ CLI::Option *addOption(CLI::App &app, const Flag &flag) {
             flag.help)
         ->allow_extra_args(false);
   return app.add_option_function<std::string>(flag.name, flag.set, flag.help)
+      ->expected(flag.values == Flag::Values::AtMostOne ? 0 : 1, 1)
       ->multi_option_policy(flag.name.starts_with('-')
                                 ? CLI::MultiOptionPolicy::TakeLast
                                 : CLI::MultiOptionPolicy::Throw);

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <set>
 
 namespace demi {
 
@@ -42,6 +43,10 @@ struct StepFlags {
   std::vector<int64_t> shardedFor;
   std::string wirePrecision;
   std::optional<int64_t> bucketMiB;
+  /// In bytes.
+  std::optional<uint64_t> memoryLimit;
+  /// The optimizations that `--disable` names.
+  std::set<std::string> disabled;
 };
 
 struct CheckpointFlags {
@@ -61,6 +66,8 @@ struct Request {
   std::filesystem::path output, data, evalData, log, source, weights;
   /// The companions of one of ONNX Runtime's training models.
   std::filesystem::path ortCheckpoint, ortOptimizer;
+  /// Where `--profile` writes its trace.
+  std::optional<std::filesystem::path> profile;
   StepFlags step;
   CheckpointFlags checkpoints;
   bool forInference = false;

@@ -27,17 +27,23 @@ A POLICY FILE (each part is optional):
   outputs = [0]
   product = true            # half wherever it is safe, like MatMul)";
 
+std::vector<std::string> splitAtCommas(const std::string &list) {
+  std::vector<std::string> items;
+  for (size_t start = 0; start <= list.size();) {
+    size_t end = std::min(list.find(',', start), list.size());
+    items.push_back(list.substr(start, end - start));
+    start = end + 1;
+  }
+  return items;
+}
+
 /// Adds those numbers of a list with commas that are new.
 void addSizes(std::vector<int64_t> &sizes, const std::string &flag,
               const std::string &list, int64_t max) {
-  for (size_t start = 0; start <= list.size();) {
-    size_t end = std::min(list.find(',', start), list.size());
-    auto size =
-        parseInteger<int64_t>(flag, list.substr(start, end - start), 1, max);
-    if (std::ranges::count(sizes, size) == 0)
+  for (const std::string &item : splitAtCommas(list))
+    if (auto size = parseInteger<int64_t>(flag, item, 1, max);
+        std::ranges::count(sizes, size) == 0)
       sizes.push_back(size);
-    start = end + 1;
-  }
 }
 
 void bindDimension(std::vector<DimensionBinding> &bindings,
@@ -122,8 +128,8 @@ void Definition::addStep() {
             step.precision, {"auto", "fp32", "fp16", "bf16"});
   if (hasCompiler)
     addSwitch("--no-fused-attention",
-              "On cuda, computes attention with products and generated kernels "
-              "instead of cuDNN",
+              "Computes attention with products and generated kernels, and "
+              "stores its scores",
               step.fusedAttention, false);
   addSwitch("--deterministic",
             "On cuda, makes results repeat bit for bit, as they do on cpu",
@@ -183,6 +189,12 @@ void Definition::addTraining() {
         bindDimension(step.dimensions, text);
       })
       .values = Flag::Values::Several;
+  add("--memory-limit", "SIZE",
+      "The most that the program's tensors may take, such as 6G. Backward "
+      "computes values again until they fit",
+      [&step](const std::string &text) {
+        step.memoryLimit = parseBytes("--memory-limit", text);
+      });
 }
 
 void Definition::addRanks() {
@@ -242,6 +254,20 @@ void Definition::addPlan() {
           "Each node's precision and why, as data or as a page",
           request.step.report);
   addPath("--dump", "DIR", "The IR after each stage", request.step.dump);
+  if (command == Request::Command::Optimize)
+    return;
+  addChoice("--disable",
+            "Switches these optimizations off, to measure what they contribute",
+            {"cast-elimination", "cast-fusion", "kernel-fusion",
+             "recomputation", "sparse-gradients"},
+            [&step = request.step](const std::string &name) {
+              step.disabled.insert(name);
+            });
+  Flag &list = flags.back();
+  list.values = Flag::Values::Several;
+  list.set = [addOne = list.set](const std::string &text) {
+    std::ranges::for_each(splitAtCommas(text), addOne);
+  };
 }
 
 void Definition::addLoop() {
@@ -333,6 +359,18 @@ void Definition::addMachine() {
             "On a GPU, takes each library's first algorithm instead of timing "
             "several",
             request.autotune, false);
+  add("--profile", "[TRACE.json]",
+      "Prints where the time goes, and writes a trace for Perfetto (default "
+      "demi-trace.json)",
+      [&trace = request.profile](const std::string &text) {
+        trace = text.empty() ? "demi-trace.json" : text;
+        // Otherwise a bare flag would take the model that follows it.
+        if (trace->extension() != ".json")
+          throw UsageError("--profile: " + quoted(text) +
+                           " does not end in .json\nnote: name a trace, or "
+                           "put --profile last");
+      })
+      .values = Flag::Values::AtMostOne;
 }
 
 void Definition::defineOptimize() {

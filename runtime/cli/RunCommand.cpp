@@ -3,6 +3,7 @@
 #include "runtime/cli/RunCommand.h"
 
 #include "runtime/cli/Outputs.h"
+#include "runtime/cli/Profiling.h"
 #include "runtime/data/Conversion.h"
 #include "runtime/data/Npz.h"
 #include "runtime/data/Safetensors.h"
@@ -102,6 +103,7 @@ std::string runOnce(const Request &request, Runtime &runtime, DataFile &data) {
   }
   (isNpz ? writeNpz : writeSafetensors)(outputs, request.output);
   noteUnusedArrays(data, names);
+  profileCalls(request, runtime, entry);
   return summary;
 }
 

@@ -36,6 +36,8 @@ static void forEachSetting(Flags &flags, Visitor visit) {
   visit("shard_optimizer", flags.shardOptimizer);
   visit("wire_precision", flags.wirePrecision);
   visit("bucket_mib", flags.bucketMiB);
+  visit("memory_limit", flags.memoryLimit);
+  visit("disabled", flags.disabled);
 }
 
 template <typename T>

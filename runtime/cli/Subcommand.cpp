@@ -3,8 +3,36 @@
 #include "runtime/cli/Subcommand.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace demi {
+
+/// 0 for text that is no unit.
+static double bytesIn(std::string_view unit) {
+  std::string name;
+  for (unsigned char letter : unit)
+    if (letter != ' ')
+      name += static_cast<char>(std::toupper(letter));
+  if (name.empty() || name == "B")
+    return 1;
+  size_t prefix = std::string_view("KMGT").find(name.front());
+  std::string rest = name.substr(1);
+  bool isBinary = rest.empty() || rest == "I" || rest == "IB";
+  if (prefix == name.npos || !(isBinary || rest == "B"))
+    return 0;
+  return std::pow(isBinary ? 1024 : 1000, prefix + 1);
+}
+
+uint64_t parseBytes(std::string_view flag, std::string_view text) {
+  double number = 0;
+  const char *last = text.data() + text.size();
+  const char *unit = std::from_chars(text.data(), last, number).ptr;
+  double bytes = number * bytesIn({unit, last});
+  if (!(bytes >= 1 && bytes < 0x1p63))
+    throw UsageError(std::string(flag) + ": " + quoted(text) +
+                     " is not a size, such as 512MiB or 1.5G");
+  return static_cast<uint64_t>(bytes);
+}
 
 Flag &Subcommand::add(const std::string &flag, const std::string &placeholder,
                       const std::string &help, const Flag::Setter &set) {

@@ -12,7 +12,7 @@ namespace demi {
 
 struct Flag {
   using Setter = std::function<void(const std::string &)>;
-  enum class Values { None, One, Several };
+  enum class Values { None, AtMostOne, One, Several };
 
   /// With no dash, it is a positional argument.
   std::string name;
@@ -44,6 +44,10 @@ T parseInteger(std::string_view flag, std::string_view text, T min, T max) {
                      "an integer from " + std::to_string(min) + " to " +
                          std::to_string(max));
 }
+
+/// A positive size in bytes, or with a unit: "512M" and "512MiB" are powers of
+/// 1024, and "1.5GB" of 1000.
+uint64_t parseBytes(std::string_view flag, std::string_view text);
 
 /// Each flag writes to a field, which must outlive it. A reference to a flag
 /// lasts until the next one is added.

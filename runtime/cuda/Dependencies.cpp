@@ -19,20 +19,6 @@ void coalesce(std::vector<ByteRange> &ranges, uint64_t gap) {
   ranges.resize(kept);
 }
 
-static bool overlap(std::span<const ByteRange> first,
-                    std::span<const ByteRange> second) {
-  for (ByteRange a : first)
-    for (ByteRange b : second)
-      if (std::max(a.begin, b.begin) < std::min(a.end, b.end))
-        return true;
-  return false;
-}
-
-static bool conflict(const Footprint &a, const Footprint &b) {
-  return overlap(a.writes, b.reads) || overlap(a.reads, b.writes) ||
-         overlap(a.writes, b.writes);
-}
-
 std::vector<std::vector<size_t>>
 findDependencies(std::span<const Footprint> launches) {
   constexpr size_t wordBits = 64;

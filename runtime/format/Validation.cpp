@@ -72,6 +72,10 @@ private:
   void checkConvolution(const ConvolutionT &op, const LaunchT &launch) const;
   void checkPool(const PoolT &op, const LaunchT &launch) const;
   void checkScatterAdd(const ScatterAddT &op, const LaunchT &launch) const;
+  void checkTables(const BufferT &indices, size_t tables,
+                   const LaunchT &launch) const;
+  void checkLookup(const LaunchT &launch) const;
+  void checkNumberRows(const LaunchT &launch) const;
   void checkCollective(const CollectiveT &op, const LaunchT &launch) const;
 
   const DescriptionT &description;
@@ -145,7 +149,7 @@ void Validator::checkProductTypes(const LaunchT &launch) const {
 }
 
 void Validator::checkMatMul(const MatMulT &op, const LaunchT &launch) const {
-  bool hasBias = isCuda && launch.inputs.size() == 3;
+  bool hasBias = launch.inputs.size() == 3;
   checkArity(launch, hasBias ? 3 : 2, 1);
   checkProductTypes(launch);
   Shape lhs = launch.inputs[0]->shape, rhs = launch.inputs[1]->shape;
@@ -258,9 +262,47 @@ void Validator::checkScatterAdd(const ScatterAddT &op,
   require(updates.shape == expected, "has shapes that do not fit together");
 }
 
+void Validator::checkTables(const BufferT &indices, size_t tables,
+                            const LaunchT &launch) const {
+  requireOfTarget(!isCuda);
+  require(indices.type == ElementType::I64,
+          "has types that do not fit together");
+  require(indices.shape.size() == 2 &&
+              indices.shape[0] == static_cast<int64_t>(tables),
+          "has shapes that do not fit together");
+  for (const auto *buffers : {&launch.inputs, &launch.outputs})
+    for (const auto &buffer : *buffers)
+      require(!buffer->shape.empty() && byteCount(*buffer) > 0,
+              "has a buffer with no rows");
+}
+
+void Validator::checkLookup(const LaunchT &launch) const {
+  checkArity(launch, std::max<size_t>(launch.inputs.size(), 2), 1);
+  auto tables = std::span(launch.inputs).first(launch.inputs.size() - 1);
+  const BufferT &indices = *launch.inputs.back(), &result = *launch.outputs[0];
+  checkTables(indices, tables.size(), launch);
+  for (const auto &table : tables) {
+    require(table->type == (isFloat(result.type) ? ElementType::F32
+                                                 : ElementType::I64) &&
+                result.type != ElementType::Bool,
+            "has types that do not fit together");
+    Shape expected = indices.shape;
+    expected.insert(expected.end(), table->shape.begin() + 1,
+                    table->shape.end());
+    require(result.shape == expected, "has shapes that do not fit together");
+  }
+}
+
+void Validator::checkNumberRows(const LaunchT &launch) const {
+  checkArity(launch, 1, launch.outputs.size());
+  checkTables(*launch.inputs[0], launch.outputs.size(), launch);
+  for (const auto &numbers : launch.outputs)
+    require(numbers->type == ElementType::I64 && numbers->shape.size() == 1,
+            "has types that do not fit together");
+}
+
 void Validator::checkAttention(const AttentionT &op,
                                const LaunchT &launch) const {
-  requireOfTarget(isCuda);
   bool isForward = op.direction == Direction::Forward;
   require(isForward || op.direction == Direction::InputGradient,
           "has an unknown direction");
@@ -276,8 +318,9 @@ void Validator::checkAttention(const AttentionT &op,
 
   const BufferT &y = isForward ? *outputs[0] : *inputs[shared];
   const BufferT &keys = *inputs[op.packed ? 0 : 1];
-  require(y.type == ElementType::F16 || y.type == ElementType::BF16,
-          "has types that do not fit together");
+  require(isFloat(y.type), "has types that do not fit together");
+  requireOfTarget(!isCuda || (y.type != ElementType::F32 && !op.bias_fills &&
+                              !op.nan_if_masked));
   require(y.shape.size() == 4 && keys.shape.size() == 4,
           "has ranks that do not fit together");
   int64_t b = y.shape[0], s = y.shape[1], h = y.shape[2], d = y.shape[3];
@@ -299,12 +342,12 @@ void Validator::checkAttention(const AttentionT &op,
   if (op.has_bias) {
     Shape shape = {b, h, s, t};
     const Shape &given = inputs[heads]->shape;
-    // The backward pass needs a row for each query.
-    size_t shareable = isForward ? 3 : 2;
+    // cuDNN's backward pass needs a row for each query.
+    size_t shareable = isForward || !isCuda ? 3 : 2;
     for (size_t axis = 0; axis < shareable && axis < given.size(); ++axis)
       if (given[axis] == 1)
         shape[axis] = 1;
-    expect(inputs[heads], y.type, shape);
+    expect(inputs[heads], isCuda ? y.type : ElementType::F32, shape);
   }
   if (op.ratio != 0)
     require(inputs[shared - 1]->type == ElementType::I64 &&
@@ -369,6 +412,10 @@ void Validator::checkLaunch(const LaunchT &launch) const {
     checkPool(*op, launch);
   } else if (const ScatterAddT *op = operation.AsScatterAdd()) {
     checkScatterAdd(*op, launch);
+  } else if (operation.AsLookup()) {
+    checkLookup(launch);
+  } else if (operation.AsNumberRows()) {
+    checkNumberRows(launch);
   } else if (const AttentionT *op = operation.AsAttention()) {
     checkAttention(*op, launch);
   } else {

@@ -6,6 +6,8 @@
 #include "passes/Library/Passes.h"
 #include "passes/Lower/Support.h"
 #include "passes/Passes.h"
+#include "passes/Recompute/Passes.h"
+#include "passes/Tables/Passes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/Support/FileUtilities.h"
@@ -79,6 +81,8 @@ int main(int argc, char **argv) {
   PassRegistration<PrintPTX>();
   demi::registerDistributePasses();
   demi::registerLibraryPasses();
+  demi::registerRecomputationPasses();
+  demi::registerTablesPasses();
   DialectRegistry registry;
   demi::registerDialects(registry);
   auto [input, output] = registerAndParseCLIOptions(

@@ -77,8 +77,10 @@ static json describe(const CompileOptions &options) {
                dumpDirectory, policy, fusedAttention, deterministic,
                shiftLabels, labelSmoothing, decayBiasesAndNorms, freeze,
                trainable, trainDropout, trainBatchNorm, widened, isolateOps,
-               policyText, collectives, wirePrecision, bucketBytes,
-               shardedFor] = options;
+               policyText, collectives, wirePrecision, bucketBytes, shardedFor,
+               memoryLimit, optimizations] = options;
+  const auto &[castElimination, castFusion, kernelFusion, recomputation,
+               sparseGradients] = optimizations;
   json all = {target,
               precision,
               loss,
@@ -99,7 +101,13 @@ static json describe(const CompileOptions &options) {
               collectives,
               wirePrecision,
               bucketBytes,
-              shardedFor};
+              shardedFor,
+              memoryLimit,
+              castElimination,
+              castFusion,
+              kernelFusion,
+              recomputation,
+              sparseGradients};
   all.push_back(classAxis ? json(*classAxis) : json());
   all.push_back(labels ? json::array({labels->shape, labels->isFloat})
                        : json());

@@ -127,6 +127,13 @@ CompileOptions optionsFrom(const Request &request, const Model &model) {
   options.shardedFor = chooseShardings(request);
   if (flags.bucketMiB)
     options.bucketBytes = *flags.bucketMiB << 20;
+  options.memoryLimit = flags.memoryLimit.value_or(0);
+  auto isOn = [&](const char *name) { return !flags.disabled.contains(name); };
+  options.optimizations = {.castElimination = isOn("cast-elimination"),
+                           .castFusion = isOn("cast-fusion"),
+                           .kernelFusion = isOn("kernel-fusion"),
+                           .recomputation = isOn("recomputation"),
+                           .sparseGradients = isOn("sparse-gradients")};
   if (writesFiles(request))
     options.dumpDirectory = flags.dump;
   options.policy = flags.policy;
@@ -217,7 +224,13 @@ static std::string summarize(const Model &model, const CompileOptions &options,
   }
   printField(text, "kernels") << report.generatedKernels << " generated, "
                               << report.libraryCalls << " library\n";
-  printField(text, "memory") << formatBytes(report.peakBytes) << "\n";
+  printField(text, "memory") << formatBytes(report.peakBytes);
+  if (const Report::Recomputation &again = report.recomputation;
+      again.launches > 0)
+    text << "; backward computes "
+         << formatCount(std::ssize(again.nodes), "node") << " again, in "
+         << formatFixed(100 * again.extraFlopShare, 1) << "% more FLOPs";
+  text << "\n";
   return text.str();
 }
 

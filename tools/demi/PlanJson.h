@@ -15,10 +15,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report::Node, name, op, precision, basis,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report::Weight, name, elements, reason)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report::Casts, naive, eliminated, fused,
                                    standalone, emulated)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report::Recomputation, nodes, launches,
+                                   extraFlopShare)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, model, precision, isCompiled, nodes,
                                    trained, untrained, halfFlopShare, casts,
                                    generatedKernels, libraryCalls, peakBytes,
-                                   warnings, notes)
+                                   recomputation, warnings, notes)
 
 } // namespace demi
 

@@ -1,2 +1,2 @@
-demi_add_unit_test(planning-tests ArenaAllocatorTest.cpp PlacementTest.cpp)
+demi_add_unit_test(planning-tests ArenaAllocatorTest.cpp PackingTest.cpp PlacementTest.cpp)
 target_link_libraries(planning-tests PRIVATE DemiPasses)

@@ -8,10 +8,16 @@ target_compile_options(DemiTestPrograms PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(DemiTestPrograms DemiTestKernels)
 
 demi_add_unit_test(runtime-test
-  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp OperatorTest.cpp RankFormatTest.cpp RuntimeTest.cpp)
+  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp KernelRunTest.cpp
+  ProfilerTest.cpp OperatorTest.cpp PackingTest.cpp RankFormatTest.cpp RuntimeTest.cpp)
 target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
-target_link_libraries(runtime-test PRIVATE DemiTestPrograms)
+target_link_libraries(runtime-test PRIVATE DemiTestPrograms DNNL::dnnl)
 demi_precompile_format(runtime-test <catch2/catch_test_macros.hpp>)
+
+demi_add_unit_test(attention-test AttentionTest.cpp)
+target_link_libraries(attention-test PRIVATE DemiTestPrograms)
+# It passes vectors of 16 lanes under AVX2, within its one file.
+target_compile_options(attention-test PRIVATE -Wno-psabi)
 
 # Again as older processors, which take other paths.
 foreach(isa AVX2 AVX512_CORE)

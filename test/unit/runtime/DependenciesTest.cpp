@@ -6,6 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
+using namespace demi;
 using namespace demi::cuda;
 
 constexpr size_t memoryBytes = 200, launchCount = 150;
