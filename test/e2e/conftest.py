@@ -14,6 +14,18 @@ PACKAGES = (BIN.parent if (BIN.parent / "python").exists() else BUILD) / "python
 sys.path.insert(0, str(PACKAGES))
 
 
+# Whether models that name no target run on this machine's GPU, in place of the CPU and stand-ins.
+ON_GPU = os.environ.get("DEMI_TEST_GPU") == "1"
+
+
+def with_default_target(arguments):
+    arguments = list(map(str, arguments))
+    runs_model = arguments[:1] in (["train"], ["run"]) and "".join(arguments[1:2]).endswith(".onnx")
+    if ON_GPU and runs_model and not any(text.startswith("--target") for text in arguments):
+        arguments.append("--target=cuda")
+    return arguments
+
+
 class Command:
     """One of the programs. Arguments may be paths or numbers; `env` adds variables."""
 
@@ -24,7 +36,7 @@ class Command:
     def run(self, *arguments, env=None, **options):
         """Returns the finished process, whatever its status."""
         return subprocess.run(
-            [self.path, *map(str, arguments)],
+            [self.path, *with_default_target(arguments)],
             cwd=self.folder,
             env=os.environ | (env or {}),
             stdin=subprocess.DEVNULL,
@@ -62,6 +74,13 @@ def fixtures_cache(tmp_path_factory):
     os.environ.pop("DEMI_CACHE_MIB", None)
 
 
+@pytest.fixture(scope="session", autouse=ON_GPU)
+def trainers_on_the_gpu():
+    from demi import Trainer
+
+    Trainer.__init__.__kwdefaults__["target"] = "cuda"
+
+
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
     """It lies outside the test's folder, so that only outputs appear there."""
@@ -89,6 +108,6 @@ def python(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def cuda(tmp_path_factory):
-    from cuda_programs import Cuda
+    from cuda_programs import Cuda, RealGpu
 
-    return Cuda(Command("demi", tmp_path_factory.mktemp("cuda")))
+    return (RealGpu if ON_GPU else Cuda)(Command("demi", tmp_path_factory.mktemp("cuda")))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import cuda_runs
@@ -25,7 +26,10 @@ class Program:
 class Cuda:
     def __init__(self, demi):
         self.demi, self.exports = demi, {}
-        self.settings = json.loads((demi.path.parents[1] / "test/e2e/cuda.json").read_text())
+
+    @cached_property
+    def settings(self):
+        return json.loads((self.demi.path.parents[1] / "test/e2e/cuda.json").read_text())
 
     def need(self, part):
         """The path of "stand-ins", "ptxas", the real "cudnn" or the real "driver"."""
@@ -64,3 +68,13 @@ class Cuda:
             outputs = ["-o", program.path, "--dump", program.path.parent]
             self.demi("compile", program.model, *outputs, *flags)
         return program
+
+
+class RealGpu(Cuda):
+    """It takes the stand-ins' place, except where a test needs them to act a part."""
+
+    def need(self, part):
+        pytest.skip(f"it needs the build's {part}")
+
+    def stand_ins(self, kernels=None, **switches):
+        return super().stand_ins(**switches) if switches else {}
