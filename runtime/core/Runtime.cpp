@@ -22,6 +22,8 @@
 
 #include <algorithm>
 #include <map>
+#include <sys/mman.h>
+#include <unistd.h>
 
 using namespace demi::format;
 
@@ -64,6 +66,25 @@ static std::unique_ptr<Backend> createBackend(const Program &program,
   refuseTarget(program.description.target);
 }
 
+/// Gives the whole pages within `bytes` back to the system.
+static void discard(std::span<std::byte> bytes) {
+  size_t page = getpagesize(), size = bytes.size();
+  void *first = bytes.data();
+  if (std::align(page, page, first, size))
+    madvise(first, size - size % page, MADV_DONTNEED);
+}
+
+/// Copies `source` and discards it, so that little is ever in memory twice.
+static void drain(std::span<std::byte> source, std::byte *destination) {
+  constexpr size_t pieceBytes = 4 << 20;
+  while (!source.empty()) {
+    std::span piece = source.first(std::min(source.size(), pieceBytes));
+    destination = std::ranges::copy(piece, destination).out;
+    discard(piece);
+    source = source.subspan(piece.size());
+  }
+}
+
 struct Runtime::Impl {
   [[noreturn]] void fail(const std::string &problem) const {
     throw Error(escaped(options.name) + ": " + problem);
@@ -91,8 +112,8 @@ struct Runtime::Impl {
   }
 
   /// Takes note of the description's variables and entries, and gives the
-  /// variables from `firstNew` on their values.
-  void adopt(size_t firstNew, std::span<const std::byte> data);
+  /// variables from `firstNew` on their values, which uses `data` up.
+  void adopt(size_t firstNew, std::span<std::byte> data);
 
   /// A call must see what was written to sharded variables, and half copies
   /// that are current.
@@ -177,7 +198,7 @@ struct Runtime::Impl {
   size_t extensions = 0;
 };
 
-void Runtime::Impl::adopt(size_t firstNew, std::span<const std::byte> data) {
+void Runtime::Impl::adopt(size_t firstNew, std::span<std::byte> data) {
   variables.clear();
   for (const auto &variable : description.variables)
     variables[{variable->role, variable->name}] = variable.get();
@@ -185,16 +206,23 @@ void Runtime::Impl::adopt(size_t firstNew, std::span<const std::byte> data) {
     executables.try_emplace(entry.get());
   shards.emplace(description, *backend, options.ranks.get());
 
+  std::multimap<size_t, const VariableT *> byOffset;
   for (const auto &variable :
-       std::span(description.variables).subspan(firstNew)) {
-    if (variable->data_offset < 0)
-      continue;
-    std::span value =
-        data.subspan(variable->data_offset, byteCount(*variable->buffer));
-    if (variable->holder.empty())
-      std::ranges::copy(value, address(*variable->buffer));
+       std::span(description.variables).subspan(firstNew))
+    if (variable->data_offset >= 0)
+      byOffset.emplace(variable->data_offset, variable.get());
+  while (!byOffset.empty()) {
+    const VariableT &variable = *byOffset.extract(byOffset.begin()).mapped();
+    size_t offset = variable.data_offset;
+    std::span value = data.subspan(offset, byteCount(*variable.buffer));
+    bool isShared =
+        !byOffset.empty() && byOffset.begin()->first < offset + value.size();
+    if (!variable.holder.empty())
+      named([&] { shards->store(variable, value); });
+    else if (isShared)
+      std::ranges::copy(value, address(*variable.buffer));
     else
-      named([&] { shards->store(*variable, value); });
+      drain(value, address(*variable.buffer));
   }
 }
 
