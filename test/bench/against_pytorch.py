@@ -32,8 +32,7 @@ OTHER_SIZES: dict[str, list[dict[str, int]]] = {
         {"tables": 40, "rows": 10000, "width": 16, "hidden": 256, "batch": 4096},
     ],
 }
-# Between the first losses. The two sides draw different dropout masks.
-TOLERANCE, TOLERANCE_WITH_DROPOUT = 0.01, 0.15
+LOSS_TOLERANCE = 0.01
 MEMORY_STEPS = 3
 
 
@@ -80,11 +79,11 @@ def race(case: Case) -> Iterator[Race]:
         sides: dict[str, Side] = {"demi": program.train}
         sides |= {mode: worker.train for mode, worker in workers.items()}
         series = setup.schedule.alternate(sides)
-        ours = series["demi"].turns[0].first_loss or 0
-        tolerance = TOLERANCE_WITH_DROPOUT if case.workload.dropouts else TOLERANCE
-        for theirs in (worker.first_loss for worker in workers.values()):
-            if not math.isclose(ours, theirs, rel_tol=tolerance):
-                sys.exit(f"error: the first loss of {case} is {ours}, and PyTorch's {theirs}")
+        losses = {side: each.turns[0].first_loss for side, each in series.items()}
+        agree = math.isclose(min(losses.values()), max(losses.values()), rel_tol=LOSS_TOLERANCE)
+        # The two sides draw different dropout masks.
+        if not agree and not case.workload.dropouts:
+            sys.exit(f"error: the first losses of {case} differ: {losses}")
         yield Race(case, program, workers, series)
 
 

@@ -11,7 +11,7 @@ LEAST_STEPS, USUAL_STEPS, MOST_WARM_UP_STEPS = 2, 12, 3
 class Turn:
     # Of every step, those that warm up included.
     step_ms: list[float]
-    first_loss: float | None = None
+    first_loss: float = 0
     peak_mib: float = 0
 
 

@@ -9,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx
 import torch
 import workloads
 from machine import describe_processor, positive, run
@@ -55,9 +56,11 @@ def measure(name: str, options: argparse.Namespace, folder: Path) -> bool:
         sys.exit(f"error: a step of {name} overflowed, so it was not clean")
 
     watching = [launch for launch in launches if launch.is_watching]
-    gradients = sum(weight["elements"] for weight in json.loads(report.read_text())["trained"])
-    # The positions that BERT's sequences do not reach have no gradients stored.
-    if sum(sum(count_elements(launch.inputs)) for launch in watching) < 0.99 * gradients:
+    # A table has gradients stored only for the rows that the batch reads.
+    tables = {node.input[0] for node in onnx.load(model).graph.node if node.op_type == "Gather"}
+    trained = json.loads(report.read_text())["trained"]
+    gradients = sum(weight["elements"] for weight in trained if weight["name"] not in tables)
+    if sum(sum(count_elements(launch.inputs)) for launch in watching) < gradients:
         sys.exit("error: the launches that were counted do not read the gradients")
     part, whole = (sum(launch.mean_ms for launch in each) for each in (watching, launches))
     print(
