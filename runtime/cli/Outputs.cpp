@@ -31,6 +31,12 @@ static bool isSameFile(const fs::path &first, const fs::path &second) {
   return !resolved.empty() && resolved == resolve(second);
 }
 
+/// Those that were not asked for are empty.
+static std::vector<fs::path> listOutputs(const Request &request) {
+  return {request.output, request.log, request.step.report,
+          request.profile.value_or(fs::path())};
+}
+
 void checkOutputs(const Request &request, std::vector<fs::path> inputs) {
   if (!writesFiles(request))
     return;
@@ -41,8 +47,7 @@ void checkOutputs(const Request &request, std::vector<fs::path> inputs) {
   std::erase(inputs, fs::path());
 
   std::vector<fs::path> outputs;
-  for (const fs::path &output :
-       {request.output, request.log, request.step.report}) {
+  for (const fs::path &output : listOutputs(request)) {
     // Merely opening a pipe and closing it again would end its reader.
     if (output.empty() || isDeviceOrPipe(output))
       continue;
@@ -85,8 +90,7 @@ std::string outputFormat(const Request &request,
 }
 
 std::ostream &consoleFor(const Request &request) {
-  for (const fs::path &output :
-       {request.output, request.log, request.step.report})
+  for (const fs::path &output : listOutputs(request))
     if (isOpenAs(output, STDOUT_FILENO) &&
         !isOpenAs("/dev/null", STDOUT_FILENO))
       return std::cerr;

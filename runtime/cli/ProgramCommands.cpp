@@ -8,6 +8,7 @@
 #include "runtime/cli/RunCommand.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/cli/TrainCommand.h"
+#include "runtime/core/Profiler.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Weights.h"
 
@@ -96,11 +97,14 @@ Runtime startRuntime(const Request &request, Program program) {
   if (!request.weights.empty())
     weights.emplace(request.weights);
   int device = program.description.target == "cuda" ? chooseDevice(request) : 0;
-  Runtime runtime(std::move(program), {.threads = request.threads,
-                                       .name = request.input.string(),
-                                       .device = device,
-                                       .autotune = request.autotune,
-                                       .ranks = request.ranks});
+  Runtime runtime(
+      std::move(program),
+      {.threads = request.threads,
+       .name = request.input.string(),
+       .device = device,
+       .autotune = request.autotune,
+       .ranks = request.ranks,
+       .profile = request.profile ? std::make_shared<Profiler>() : nullptr});
   if (weights)
     if (std::vector<std::string> kept = loadWeights(runtime, *weights);
         !kept.empty())
@@ -121,6 +125,8 @@ Program readCheckedProgram(const Request &request) {
         {"--ort-optimizer", !request.ortOptimizer.empty() && lacksSource},
         {"--dump", !step.dump.empty()},
         {"--bucket-size", step.bucketMiB.has_value()},
+        {"--memory-limit", step.memoryLimit.has_value()},
+        {"--disable", !step.disabled.empty()},
         {"--no-fused-attention", !step.fusedAttention}})
     if (isGiven)
       throw UsageError(std::string(flag) + " is for the compiler, but " +

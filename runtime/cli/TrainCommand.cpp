@@ -5,9 +5,11 @@
 #include "runtime/cli/Commentary.h"
 #include "runtime/cli/LabelShift.h"
 #include "runtime/cli/Outputs.h"
+#include "runtime/cli/Profiling.h"
 #include "runtime/cli/Ranks.h"
 #include "runtime/cli/Settings.h"
 #include "runtime/cli/StopSignals.h"
+#include "runtime/core/Profiler.h"
 #include "runtime/data/Conversion.h"
 #include "runtime/data/Safetensors.h"
 #include "runtime/format/Text.h"
@@ -79,8 +81,10 @@ std::vector<fs::path> TrainingData::files() const {
 TrainCommand::TrainCommand(const Request &request, Runtime &runtime,
                            TrainingData &data, Recompiler *compiler)
     : request(request), runtime(runtime), data(data), peers(request.ranks),
+      profiler(runtime.options().profile),
       trainer(runtime, request.input.string(), data.train, request.training,
               compiler) {
+  peers.requireSame({{"--profile", profiler ? "on" : "off"}});
   if (!request.checkpoints.folder.empty()) {
     createCheckpointer();
     if (peers.any(data.checkpoints && !data.checkpoints->steps().empty())) {
@@ -115,10 +119,14 @@ void TrainCommand::warn(const std::vector<std::string> &warnings,
 }
 
 std::optional<Evaluation> TrainCommand::evaluate() {
-  return evaluator ? std::optional(evaluator->evaluate()) : std::nullopt;
+  if (!evaluator)
+    return std::nullopt;
+  HostWork work(profiler, "evaluate");
+  return evaluator->evaluate();
 }
 
 void TrainCommand::recordStep(const StepResult &result, double seconds) {
+  HostWork work(profiler, "log");
   if (!request.step.report.empty())
     addToRecord(history, result);
   try {
@@ -147,6 +155,7 @@ void TrainCommand::noteSaved() {
 void TrainCommand::saveCheckpoint() {
   if (trainer.progress().steps == savedStep)
     return;
+  HostWork work(profiler, "save a checkpoint");
   try {
     // Rows that a power cut took could never be written again.
     peers.together([&] {
@@ -205,11 +214,14 @@ void TrainCommand::takeSteps(Commentary &commentary) {
     bool saves = step < plan.steps && cadence.isDueAfter(step, start);
     // These must see the weights as this step leaves them.
     bool settles = saves || stops || (endsEpoch && evaluator);
+    // A profile waits for each call, so the next step's would count as this
+    // one's.
     StepResult result =
-        trainer.step(/*runAheadTo=*/settles ? step : plan.steps);
+        trainer.step(/*runAheadTo=*/settles || profiler ? step : plan.steps);
     Clock::time_point end = Clock::now();
-    double seconds =
-        std::chrono::duration<double>(end - std::exchange(start, end)).count();
+    if (profiler)
+      profiler->addStep("step " + std::to_string(step), start, end);
+    double seconds = secondsBetween(std::exchange(start, end), end);
 
     recordStep(result, seconds);
     commentary.addStep(result, seconds);
@@ -272,6 +284,7 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
   } else if (!trainer.isDone()) {
     saveCheckpoint();
     commentary.suggestPolicy(history.widened);
+    reportProfile(request, runtime);
     throw Interruption(agreeOnSignal(), "Stopped by a signal" + resumption);
   } else if (checkpointer) {
     try {
@@ -307,6 +320,8 @@ void TrainCommand::train(const std::function<void()> &writeOutput) {
   }
   if (!unsaved.empty())
     throw Error(unsaved);
+  // Last, so that its failure costs nothing else.
+  reportProfile(request, runtime);
 }
 
 void saveSafetensors(Runtime &runtime, const fs::path &path) {

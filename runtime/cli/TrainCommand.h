@@ -60,6 +60,8 @@ private:
   Runtime &runtime;
   TrainingData &data;
   Peers peers;
+  /// Null without `--profile`.
+  std::shared_ptr<Profiler> profiler;
   Trainer trainer;
   std::optional<Evaluator> evaluator;
   std::optional<StepLog> log;

@@ -3,7 +3,10 @@ add_library(DemiRuntime STATIC
   Extension.cpp
   HalfCopies.cpp
   Gpus.cpp Launches.cpp
+  HostThreads.cpp
   Profile.cpp
+  Profiler.cpp
+  Roofline.cpp
   Runtime.cpp
   Shards.cpp
   SplitEntry.cpp

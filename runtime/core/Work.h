@@ -11,7 +11,11 @@ namespace demi {
 /// bounds.
 double countFlops(const format::LaunchT &launch);
 
-/// Of all its buffers.
+/// Those of `countFlops` that multiply a convolution's padding, which good code
+/// leaves out.
+double countPaddingFlops(const format::LaunchT &launch);
+
+/// What it must read and write. An update in place counts twice.
 double countBytes(const format::LaunchT &launch);
 
 } // namespace demi

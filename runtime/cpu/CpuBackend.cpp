@@ -3,24 +3,26 @@
 #include "runtime/cpu/CpuBackend.h"
 
 #include "runtime/core/Launches.h"
-#include "runtime/core/Profile.h"
+#include "runtime/core/Profiler.h"
 #include "runtime/core/Work.h"
 #include "runtime/cpu/Exchanges.h"
 #include "runtime/cpu/KernelLibrary.h"
 #include "runtime/cpu/Operator.h"
+#include "runtime/cpu/PackedWeights.h"
 #include "runtime/cpu/Pages.h"
 #include "runtime/cpu/Threads.h"
+#include "runtime/cpu/attention/Attention.h"
 #include "runtime/format/Accumulators.h"
 #include "runtime/format/CpuFeatures.h"
 #include "runtime/format/Error.h"
 #include "runtime/format/Text.h"
 
 #include <algorithm>
-#include <iostream>
 #include <map>
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 using namespace demi::format;
 
@@ -32,48 +34,45 @@ struct BoundLaunch {
   /// Null for a collective.
   Operator *op = nullptr;
   std::vector<void *> buffers;
+  /// If there is one, it stands for this launch and maybe some that follow.
+  std::optional<KernelRun> kernels;
 };
 
 class CpuExecutable final : public Executable {
 public:
   CpuExecutable(const EntryT &entry, std::vector<BoundLaunch> boundLaunches,
-                Exchanges exchanges, const Pages &workspace, int threads)
+                Exchanges exchanges, const Pages &workspace, int threads,
+                std::shared_ptr<Profiler> profiler, PackedWeights *spoiled)
       : launches(std::move(boundLaunches)), exchanges(std::move(exchanges)),
-        workspace(workspace), threads(threads) {
-    if (!Profile::isRequested())
+        workspace(workspace), threads(threads), spoiled(spoiled) {
+    if (!CallRecorder::isWanted(profiler.get()))
       return;
     std::vector<std::string> implementations;
     implementations.reserve(launches.size());
     for (const BoundLaunch &launch : launches)
       implementations.push_back(launch.op ? launch.op->implementation()
                                           : "mpi");
-    profile.emplace(entry, implementations);
-  }
-
-  ~CpuExecutable() override {
-    if (profile)
-      std::cerr << profile->table();
+    recorder.emplace(entry, implementations, std::move(profiler),
+                     /*decimals=*/3);
   }
 
   void run() override {
-    using Clock = std::chrono::steady_clock;
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
-    for (size_t i = 0; i < launches.size(); ++i) {
-      Clock::time_point began = profile ? Clock::now() : Clock::time_point();
-      start(i);
-      if (!profile)
-        continue;
-      // Otherwise a collective's time would count for whatever runs beside it.
-      exchanges.finish();
-      profile->record(i, Clock::now() - began);
-    }
+    if (spoiled)
+      spoiled->expire();
+    if (recorder)
+      return runTimed();
+    for (size_t i = 0; i < launches.size();)
+      i += startFrom(i);
     exchanges.finish();
   }
 
   void runLaunch(size_t index) {
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
+    if (spoiled)
+      spoiled->expire();
     start(index);
     exchanges.finish();
   }
@@ -85,21 +84,50 @@ private:
       launch.op->run(launch.buffers.data(), workspace.data());
   }
 
+  /// Returns how many launches it has started.
+  size_t startFrom(size_t index) {
+    std::optional<KernelRun> &kernels = launches[index].kernels;
+    if (!kernels) {
+      start(index);
+      return 1;
+    }
+    exchanges.reach(index);
+    kernels->run();
+    return kernels->size();
+  }
+
+  void runTimed() {
+    using Clock = Profiler::Clock;
+    std::vector<double> seconds(launches.size());
+    Clock::time_point began = Clock::now(), last = began;
+    for (size_t i = 0; i < launches.size(); ++i) {
+      startFrom(i);
+      // Otherwise a collective's time would count for whatever runs beside it.
+      exchanges.finish();
+      Clock::time_point now = Clock::now();
+      seconds[i] = secondsBetween(std::exchange(last, now), now);
+    }
+    recorder->record(began, secondsBetween(began, last), seconds);
+  }
+
   std::vector<BoundLaunch> launches;
   Exchanges exchanges;
   /// The back end's, which moves when a later entry needs more of it.
   const Pages &workspace;
   int threads;
-  std::optional<Profile> profile;
+  /// Null unless a call may change weights that are kept there.
+  PackedWeights *spoiled;
+  std::optional<CallRecorder> recorder;
 };
 
 class CpuBackend final : public Backend {
 public:
   CpuBackend(const Program &program, const RuntimeOptions &options)
       : requestedThreads(options.threads), ranks(options.ranks),
-        teamSize(chooseTeamFor(program.description)), kernels(program),
-        scratch(program.description.scratch_bytes) {
+        profiler(options.profile), teamSize(chooseTeamFor(program.description)),
+        kernels(program), scratch(program.description.scratch_bytes) {
     state.emplace(0, program.description.state_bytes);
+    packedWeights.survey(program.description);
   }
 
   int threads() const override { return teamSize; }
@@ -131,11 +159,14 @@ public:
   }
 
 private:
-  std::unique_ptr<Operator> createOperator(const LaunchT &launch) const;
+  std::unique_ptr<Operator> createOperator(const LaunchT &launch,
+                                           PackedWeights *packed) const;
+  void joinKernels(const EntryT &entry, std::span<BoundLaunch> launches);
   int chooseTeamFor(const DescriptionT &description) const;
 
   int requestedThreads;
   std::shared_ptr<Communicator> ranks;
+  std::shared_ptr<Profiler> profiler;
   int teamSize;
   KernelLibrary kernels;
   /// What each compilation brought, by its first offset.
@@ -143,14 +174,15 @@ private:
   Pages scratch;
   /// Launches run one at a time, so they all share it.
   Pages workspace{0};
-  /// By `operatorKey`.
+  PackedWeights packedWeights;
+  /// By `operatorKey`, and by whether they keep their weights.
   std::unordered_map<std::string, std::unique_ptr<Operator>> operators;
 };
 
 } // namespace
 
 std::unique_ptr<Operator>
-CpuBackend::createOperator(const LaunchT &launch) const {
+CpuBackend::createOperator(const LaunchT &launch, PackedWeights *packed) const {
   const OperationUnion &operation = launch.operation;
   if (const KernelT *kernel = operation.AsKernel())
     return kernels.createOperator(*kernel);
@@ -163,26 +195,75 @@ CpuBackend::createOperator(const LaunchT &launch) const {
   if (std::ranges::any_of(launch.inputs, isEmpty) || isEmpty(launch.outputs[0]))
     return createZeroFill(launch);
   if (const MatMulT *matMul = operation.AsMatMul())
-    return createMatMul(*matMul, launch);
+    return createMatMul(*matMul, launch, packed);
+  if (const AttentionT *attention = operation.AsAttention())
+    return createAttention(*attention, launch);
   if (const ConvolutionT *convolution = operation.AsConvolution())
-    return createConvolution(*convolution, launch);
+    return createConvolution(*convolution, launch, packed);
   if (const ScatterAddT *scatterAdd = operation.AsScatterAdd())
     return createScatterAdd(*scatterAdd, launch);
+  if (operation.AsLookup())
+    return createLookup(launch);
+  if (operation.AsNumberRows())
+    return createNumberRows(launch);
   return createCopy(launch);
+}
+
+static Footprint footprintOf(const LaunchT &launch,
+                             std::span<void *const> addresses) {
+  Footprint footprint;
+  auto address = addresses.begin();
+  for (auto [buffers, ranges] : {std::pair(&launch.inputs, &footprint.reads),
+                                 std::pair(&launch.outputs, &footprint.writes)})
+    for (const auto &buffer : *buffers) {
+      auto begin = reinterpret_cast<uintptr_t>(*address++);
+      ranges->push_back({begin, begin + byteCount(*buffer)});
+    }
+  return footprint;
+}
+
+void CpuBackend::joinKernels(const EntryT &entry,
+                             std::span<BoundLaunch> launches) {
+  // A profile times each launch, and collectives move on only between two.
+  bool keepsApart = CallRecorder::isWanted(profiler.get()) ||
+                    std::ranges::any_of(entry.launches, [](const auto &launch) {
+                      return launch->operation.AsCollective();
+                    });
+  for (size_t first = 0; first < launches.size();) {
+    std::vector<KernelRun::Kernel> run;
+    for (size_t i = first; i < (keepsApart ? first + 1 : launches.size());
+         ++i) {
+      const LaunchT &launch = *entry.launches[i];
+      const KernelT *kernel = launch.operation.AsKernel();
+      if (!kernel)
+        break;
+      run.push_back({kernels.find(*kernel), kernel->tasks, launches[i].buffers,
+                     footprintOf(launch, launches[i].buffers)});
+    }
+    first +=
+        run.empty()
+            ? 1
+            : launches[first].kernels.emplace(std::move(run), teamSize).size();
+  }
 }
 
 std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
   // oneDNN divides a primitive's work among the threads when it creates it.
   TeamScope team(teamSize);
   std::vector<BoundLaunch> launches;
+  launches.reserve(entry.launches.size());
   size_t workspaceBytes = 0;
+  bool spoils = PackedWeights::isSpoiledBy(entry);
   for (const auto &launch : entry.launches) {
     BoundLaunch &bound = launches.emplace_back();
     if (launch->operation.AsCollective())
       continue;
-    std::unique_ptr<Operator> &op = operators[operatorKey(*launch)];
+    PackedWeights *packed =
+        !spoils && packedWeights.suits(*launch) ? &packedWeights : nullptr;
+    std::unique_ptr<Operator> &op =
+        operators[operatorKey(*launch) + (packed ? "packed" : "")];
     if (!op)
-      blaming(*launch, [&] { op = createOperator(*launch); });
+      blaming(*launch, [&] { op = createOperator(*launch, packed); });
     workspaceBytes = std::max(workspaceBytes, op->workspaceBytes());
 
     bound.op = op.get();
@@ -190,13 +271,15 @@ std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
       for (const auto &buffer : *buffers)
         bound.buffers.push_back(address(*buffer));
   }
+  joinKernels(entry, launches);
   if (workspaceBytes > workspace.size())
     workspace = Pages(workspaceBytes);
   Exchanges exchanges(entry, ranks.get(), [this](const BufferT &buffer) {
     return address(buffer);
   });
   return std::make_unique<CpuExecutable>(
-      entry, std::move(launches), std::move(exchanges), workspace, teamSize);
+      entry, std::move(launches), std::move(exchanges), workspace, teamSize,
+      profiler, spoils ? &packedWeights : nullptr);
 }
 
 static void checkFeatures(const DescriptionT &description) {
@@ -252,6 +335,7 @@ void CpuBackend::extend(const Program &added, uint64_t stateBegin) {
     newScratch.emplace(description.scratch_bytes);
   int threads = chooseTeamFor(description);
   kernels.add(added);
+  packedWeights.survey(description);
 
   if (newState)
     state.insert_or_assign(stateBegin, std::move(*newState));

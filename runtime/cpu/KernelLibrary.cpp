@@ -18,9 +18,6 @@
 namespace demi::cpu {
 namespace {
 
-using KernelFunction = void (*)(void *const *buffers, int64_t begin,
-                                int64_t end);
-
 class GeneratedKernel final : public Operator {
 public:
   GeneratedKernel(KernelFunction function, const format::KernelT &kernel)
@@ -91,8 +88,7 @@ void KernelLibrary::add(const Program &program) {
   modules.emplace_back(handle);
 }
 
-std::unique_ptr<Operator>
-KernelLibrary::createOperator(const format::KernelT &kernel) const {
+KernelFunction KernelLibrary::find(const format::KernelT &kernel) const {
   auto [module, symbol] = KernelName::parse(kernel.symbol);
   void *address = module < modules.size()
                       ? dlsym(modules[module].get(), symbol.c_str())
@@ -100,8 +96,12 @@ KernelLibrary::createOperator(const format::KernelT &kernel) const {
   if (!address)
     throw Error("the program is damaged: its code lacks the kernel " +
                 quoted(kernel.symbol));
-  return std::make_unique<GeneratedKernel>(
-      reinterpret_cast<KernelFunction>(address), kernel);
+  return reinterpret_cast<KernelFunction>(address);
+}
+
+std::unique_ptr<Operator>
+KernelLibrary::createOperator(const format::KernelT &kernel) const {
+  return std::make_unique<GeneratedKernel>(find(kernel), kernel);
 }
 
 } // namespace demi::cpu

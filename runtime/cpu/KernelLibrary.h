@@ -3,6 +3,7 @@
 #ifndef DEMI_RUNTIME_CPU_KERNELLIBRARY_H
 #define DEMI_RUNTIME_CPU_KERNELLIBRARY_H
 
+#include "runtime/cpu/KernelRun.h"
 #include "runtime/cpu/Operator.h"
 
 namespace demi::cpu {
@@ -15,7 +16,8 @@ public:
   /// Loads the code of the next `KernelName::module`. Throws `demi::Error` if
   /// it does not load.
   void add(const Program &program);
-  /// The operator must not outlive the library.
+  /// Neither the function nor the operator may outlive the library.
+  KernelFunction find(const format::KernelT &kernel) const;
   std::unique_ptr<Operator> createOperator(const format::KernelT &kernel) const;
 
 private:

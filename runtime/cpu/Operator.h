@@ -11,6 +11,8 @@
 
 namespace demi::cpu {
 
+class PackedWeights;
+
 /// An operation at fixed types and shapes. It keeps no address between runs, so
 /// launches that differ only in their buffers' places share one.
 class Operator {
@@ -30,18 +32,18 @@ std::unique_ptr<Operator> createPool(const format::PoolT &,
 /// Zeroes the launch's first output.
 std::unique_ptr<Operator> createZeroFill(const format::LaunchT &);
 
-// These take no empty buffer.
-std::unique_ptr<Operator> createMatMul(const format::MatMulT &,
-                                       const format::LaunchT &);
+// These take no empty buffer. A product may be given a place to keep its
+// weights, or null.
+std::unique_ptr<Operator>
+createMatMul(const format::MatMulT &, const format::LaunchT &, PackedWeights *);
 std::unique_ptr<Operator> createConvolution(const format::ConvolutionT &,
-                                            const format::LaunchT &);
+                                            const format::LaunchT &,
+                                            PackedWeights *);
 std::unique_ptr<Operator> createScatterAdd(const format::ScatterAddT &,
                                            const format::LaunchT &);
+std::unique_ptr<Operator> createLookup(const format::LaunchT &);
+std::unique_ptr<Operator> createNumberRows(const format::LaunchT &);
 std::unique_ptr<Operator> createCopy(const format::LaunchT &);
-/// Widens a half type to `F32`, or rounds `F32` to a half type.
-std::unique_ptr<Operator> createConversion(format::ElementType from,
-                                           format::ElementType to,
-                                           int64_t count);
 
 } // namespace demi::cpu
 

@@ -14,6 +14,7 @@
 // makes the calls that GCC would.
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
+void GOMP_barrier();
 void GOMP_parallel(void (*body)(void *), void *context, unsigned threads,
                    unsigned flags);
 int omp_get_dynamic();
@@ -101,6 +102,18 @@ FlushDenormalsScope::~FlushDenormalsScope() {
     savedMode.reset();
   });
 }
+
+int countTeam() { return omp_get_max_threads(); }
+
+void runOnTeam(void (*body)(const void *, int thread, int threads),
+               const void *context) {
+  if (countTeam() == 1)
+    return body(context, 0, 1);
+  onEveryThread(
+      [&] { body(context, omp_get_thread_num(), omp_get_num_threads()); });
+}
+
+void waitForTeam() { GOMP_barrier(); }
 
 void shareAmongTeam(int64_t count,
                     void (*body)(const void *, int64_t begin, int64_t end),

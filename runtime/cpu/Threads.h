@@ -48,6 +48,16 @@ public:
   ~FlushDenormalsScope();
 };
 
+/// How many threads `parallelFor` uses from this thread.
+int countTeam();
+
+/// Calls `body(context, thread, threads)` on every thread of the team, which
+/// may have fewer than `countTeam` within another team. `body` must not throw.
+void runOnTeam(void (*body)(const void *, int thread, int threads),
+               const void *context);
+/// Within a `runOnTeam` of several threads, returns once all have called it.
+void waitForTeam();
+
 /// `parallelFor`, for a function and its context.
 void shareAmongTeam(int64_t count,
                     void (*body)(const void *, int64_t begin, int64_t end),

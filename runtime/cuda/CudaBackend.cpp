@@ -117,6 +117,7 @@ private:
   Device device;
   Context context;
   int hostThreads;
+  std::shared_ptr<Profiler> profiler;
   std::optional<Residents> residents;
 };
 
@@ -277,7 +278,8 @@ static int chooseHostThreads(const RuntimeOptions &options) {
 
 CudaBackend::CudaBackend(const Program &program, const Device &device,
                          const RuntimeOptions &options)
-    : device(device), context(device), hostThreads(chooseHostThreads(options)) {
+    : device(device), context(device), hostThreads(chooseHostThreads(options)),
+      profiler(options.profile) {
   ContextScope scope(context);
   residents.emplace(program, device, options);
 }
@@ -293,7 +295,7 @@ std::unique_ptr<Executable> CudaBackend::instantiate(const EntryT &entry) {
   ContextScope scope(context);
   std::vector<BoundLaunch> launches = residents->bind(entry);
   Replay &replay = *residents->replays.emplace_back(
-      createReplay(entry, launches, residents->stream.get()));
+      createReplay(entry, launches, residents->stream.get(), profiler));
   return std::make_unique<CudaExecutable>(*this, replay, std::move(launches));
 }
 

@@ -3,13 +3,12 @@
 #include "runtime/cuda/Replay.h"
 
 #include "runtime/core/Launches.h"
-#include "runtime/core/Profile.h"
+#include "runtime/core/Profiler.h"
 #include "runtime/cuda/Capture.h"
 #include "runtime/format/Text.h"
 
 #include <algorithm>
 #include <cstdlib>
-#include <iostream>
 #include <nvtx3/nvToolsExt.h>
 
 using namespace demi::format;
@@ -142,8 +141,7 @@ private:
 class ProfiledReplay final : public Replay {
 public:
   ProfiledReplay(const EntryT &entry, std::span<const BoundLaunch> launches,
-                 CUstream stream);
-  ~ProfiledReplay() override;
+                 CUstream stream, std::shared_ptr<Profiler> profiler);
 
   void enqueue() override;
 
@@ -154,7 +152,7 @@ private:
   };
 
   CUstream stream;
-  std::optional<Profile> profile;
+  std::optional<CallRecorder> recorder;
   /// Before the first launch, and after each.
   std::vector<Event> marks;
   Variant marked, plain;
@@ -165,7 +163,8 @@ private:
 
 ProfiledReplay::ProfiledReplay(const EntryT &entry,
                                std::span<const BoundLaunch> launches,
-                               CUstream stream)
+                               CUstream stream,
+                               std::shared_ptr<Profiler> profiler)
     : stream(stream) {
   std::vector<std::string> implementations;
   marks.push_back(createEvent(CU_EVENT_DEFAULT));
@@ -173,7 +172,7 @@ ProfiledReplay::ProfiledReplay(const EntryT &entry,
     implementations.push_back(launch.op->implementation());
     marks.push_back(createEvent(CU_EVENT_DEFAULT));
   }
-  profile.emplace(entry, implementations, /*decimals=*/4);
+  recorder.emplace(entry, implementations, std::move(profiler), /*decimals=*/4);
 
   for (Variant *variant : {&marked, &plain}) {
     Capture capture(stream);
@@ -190,20 +189,20 @@ ProfiledReplay::ProfiledReplay(const EntryT &entry,
 
 void ProfiledReplay::enqueue() {
   Variant &variant = calls++ % 2 == 0 ? marked : plain;
+  // The timeline starts the call now, so its inputs must have arrived.
+  driver().streamSynchronize(stream);
+  Profiler::Clock::time_point start = Profiler::Clock::now();
   driver().graphLaunch(variant.graph.get(), stream);
   driver().streamSynchronize(stream);
-  variant.leastSeconds = std::min(variant.leastSeconds,
-                                  secondsBetween(marks.front(), marks.back()));
-  for (size_t i = 0; &variant == &marked && i + 1 < marks.size(); ++i)
-    profile->record(i, std::chrono::duration<double>(
-                           secondsBetween(marks[i], marks[i + 1])));
-}
 
-ProfiledReplay::~ProfiledReplay() {
-  if (calls > 1 && marked.leastSeconds > plain.leastSeconds)
-    profile->discount(std::chrono::duration<double>(
-        (marked.leastSeconds - plain.leastSeconds) / (marks.size() - 1)));
-  std::cerr << profile->table();
+  double seconds = secondsBetween(marks.front(), marks.back());
+  std::vector<double> launches;
+  for (size_t i = 0; &variant == &marked && i + 1 < marks.size(); ++i)
+    launches.push_back(secondsBetween(marks[i], marks[i + 1]));
+  recorder->record(start, seconds, launches);
+  variant.leastSeconds = std::min(variant.leastSeconds, seconds);
+  recorder->setOverhead(std::max(marked.leastSeconds - plain.leastSeconds, 0.) /
+                        (marks.size() - 1));
 }
 
 std::unique_ptr<Replay>
@@ -226,12 +225,14 @@ GraphForm chooseGraphForm() {
 
 std::unique_ptr<Replay> createReplay(const EntryT &entry,
                                      std::vector<BoundLaunch> launches,
-                                     CUstream stream) {
+                                     CUstream stream,
+                                     std::shared_ptr<Profiler> profiler) {
   GraphForm form = chooseGraphForm();
-  if (form == GraphForm::Off || launches.empty())
+  if ((form == GraphForm::Off && !profiler) || launches.empty())
     return createEagerReplay(std::move(launches), stream);
-  if (Profile::isRequested())
-    return std::make_unique<ProfiledReplay>(entry, launches, stream);
+  if (CallRecorder::isWanted(profiler.get()))
+    return std::make_unique<ProfiledReplay>(entry, launches, stream,
+                                            std::move(profiler));
   return std::make_unique<GraphReplay>(
       entry,
       (form == GraphForm::Chain ? captureChain : captureOverlapped)(launches,

@@ -8,6 +8,10 @@
 
 #include <functional>
 
+namespace demi {
+class Profiler;
+} // namespace demi
+
 namespace demi::cuda {
 
 /// A launch, its operator and its device addresses.
@@ -31,11 +35,12 @@ enum class GraphForm { Overlapped, Chain, Off };
 GraphForm chooseGraphForm();
 
 /// One graph in which launches wait only for those whose memory they share,
-/// unless `DEMI_CUDA_GRAPH` or `DEMI_PROFILE` asks for another form. The entry
-/// and the operators must outlive it.
+/// unless `DEMI_CUDA_GRAPH` or a profile asks for another form. The entry and
+/// the operators must outlive it.
 std::unique_ptr<Replay> createReplay(const format::EntryT &entry,
                                      std::vector<BoundLaunch> launches,
-                                     CUstream stream);
+                                     CUstream stream,
+                                     std::shared_ptr<Profiler> profiler);
 
 /// Waits for each launch, and then calls `after`.
 std::unique_ptr<Replay>

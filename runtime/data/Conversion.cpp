@@ -126,10 +126,35 @@ void forEachChunk(const Array &array, Run run, Consumer consume) {
   }
 }
 
+/// For neighbours in this processor's byte order. It takes the same two steps
+/// as a chunk does, but in one loop, which the compiler turns into vector code.
+template <typename To, typename Wide>
+void convertDensely(const Array &array, Run run, std::byte *destination) {
+  withType(array.type, [&]<typename From>(From) {
+    const std::byte *source = array.bytes.data() + run.first * sizeof(From);
+    std::byte *target = destination;
+    for (int64_t i = 0, count = run.count; i < count; ++i) {
+      std::array<std::byte, sizeof(From)> raw;
+      std::memcpy(raw.data(), source + i * sizeof(From), sizeof(From));
+      auto element =
+          static_cast<To>(static_cast<Wide>(std::bit_cast<From>(raw)));
+      std::memcpy(target + i * sizeof(To), &element, sizeof(To));
+    }
+  });
+}
+
 /// Returns the end of what it stored.
 std::byte *copyRun(const Array &array, Run run, ScalarType type,
                    std::byte *destination) {
   size_t bytes = infoOf(type).bytes;
+  // Nearly all inputs have one of these types.
+  if (run.stride == 1 && !array.isBigEndian &&
+      (type == ScalarType::F32 || type == ScalarType::I64)) {
+    (type == ScalarType::F32
+         ? convertDensely<float, double>
+         : convertDensely<int64_t, int64_t>)(array, run, destination);
+    return destination + run.count * bytes;
+  }
   auto store = [&](auto values, Run) {
     withType(type, [&]<typename T>(T) {
       std::byte *next = destination;
@@ -324,7 +349,15 @@ void copyRows(const Array &array, std::span<const int64_t> rows,
   bool isScattered = array.isColumnMajor && array.shape.size() > 1 && count > 0;
   bool isVerbatim = !isScattered && array.type == scalar &&
                     scalar != ScalarType::Bool && !array.isBigEndian;
+  size_t storedRowBytes = count * infoOf(array.type).bytes;
   while (!rows.empty()) {
+    // Shuffled rows are far apart, and the processor cannot foresee them.
+    constexpr size_t rowsAhead = 8, lineBytes = 64, mostAhead = 4 * lineBytes;
+    if (!isScattered && rows.size() > rowsAhead)
+      for (size_t at = 0; at < std::min(storedRowBytes, mostAhead);
+           at += lineBytes)
+        __builtin_prefetch(array.bytes.data() +
+                           rows[rowsAhead] * storedRowBytes + at);
     // Rows that follow each other are copied as one.
     int64_t row = rows.front(), run = 1;
     while (!isScattered && run < std::ssize(rows) && rows[run] == row + run)

@@ -70,6 +70,7 @@ const EntryT &Reference::prepareFor(const EntryT &entry) {
     release();
     Program program = compiler->compileReference(entry);
     RuntimeOptions alone = runtime.options();
+    alone.profile = nullptr;
     // The other ranks of this machine want a twin at the same moment.
     int neighbours = alone.ranks ? alone.ranks->place().localSize : 1;
     if (program.description.state_bytes + program.description.scratch_bytes >

@@ -2,12 +2,14 @@
 
 #include "runtime/train/Samples.h"
 
+#include "runtime/core/HostThreads.h"
 #include "runtime/data/Conversion.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Contents.h"
 
 #include <algorithm>
 #include <future>
+#include <mutex>
 
 namespace demi {
 
@@ -148,7 +150,7 @@ static std::optional<int64_t> copyFinite(const Array &array,
   return std::nullopt;
 }
 
-/// As above, on as many of the threads as the batch is worth starting.
+/// As above, on as many new threads as the batch is worth starting.
 static std::optional<int64_t> copyFinite(const Array &array,
                                          std::span<const int64_t> rows,
                                          const format::PortT &port,
@@ -170,16 +172,43 @@ static std::optional<int64_t> copyFinite(const Array &array,
   return first ? first : second;
 }
 
+/// As above, on the threads of a CPU program.
+static std::optional<int64_t> copyFiniteOnTeam(const Array &array,
+                                               std::span<const int64_t> rows,
+                                               const format::PortT &port,
+                                               std::span<std::byte> destination,
+                                               int threads) {
+  size_t rowBytes = destination.size() / rows.size();
+  std::mutex mutex;
+  std::optional<int64_t> fault;
+  int64_t faultyShare = INT64_MAX;
+  auto copyShare = [&](int64_t begin, int64_t end) {
+    std::optional row = copyFinite(
+        array, rows.subspan(begin, end - begin), port,
+        destination.subspan(begin * rowBytes, (end - begin) * rowBytes));
+    if (!row)
+      return;
+    std::scoped_lock lock(mutex);
+    if (begin < faultyShare)
+      std::tie(faultyShare, fault) = std::pair(begin, row);
+  };
+  // A `std::function` of a reference allocates nothing.
+  shareAmongCpuTeam(threads, std::ssize(rows), rowBytes, std::ref(copyShare));
+  return fault;
+}
+
 std::optional<NonFinite> stageRows(Runtime &runtime, const EntryT &entry,
                                    size_t input, const Array &array,
                                    std::span<const int64_t> rows) {
-  // On the CPU a step takes far longer, and its threads hold the cores.
-  int threads = runtime.queueDepth() > 1 ? runtime.threads() : 1;
   const format::PortT &port = *entry.inputs[input];
   std::span destination = runtime.stagedInput(entry, input)
                               .first(rows.size() * array.rowElements() *
                                      elementBytes(port.buffer->type));
-  if (std::optional row = copyFinite(array, rows, port, destination, threads))
+  int threads = runtime.threads();
+  if (std::optional row =
+          runtime.queueDepth() > 1
+              ? copyFinite(array, rows, port, destination, threads)
+              : copyFiniteOnTeam(array, rows, port, destination, threads))
     return NonFinite{&array, *row};
   return std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include "runtime/train/StepRunner.h"
 
+#include "runtime/core/Profiler.h"
 #include "runtime/train/DataFeed.h"
 #include "runtime/train/Trace.h"
 
@@ -51,8 +52,11 @@ void StepRunner::submitBatch(Started &started, Trace *trace) {
   const EntryT *own = feed.findEntry(index), *entry = own;
   if (!exchanges.empty() && index.batch + 1 == feed.countBatches(index.step))
     entry = exchanges.at(own);
-  started.badData =
-      feed.agreeOn(own ? feed.fill(runtime, *entry, index) : std::nullopt);
+  {
+    HostWork work(runtime.options().profile, "assemble a batch");
+    started.badData =
+        feed.agreeOn(own ? feed.fill(runtime, *entry, index) : std::nullopt);
+  }
   if (started.badData)
     return;
   // All ranks count alike, so that rank 0's checkpoint restores each one's.

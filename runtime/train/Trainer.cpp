@@ -2,6 +2,7 @@
 
 #include "runtime/train/Trainer.h"
 
+#include "runtime/core/Profiler.h"
 #include "runtime/format/Text.h"
 #include "runtime/train/Diagnosis.h"
 #include "runtime/train/ScaleFit.h"
@@ -111,6 +112,7 @@ void Trainer::widen(const std::vector<std::string> &nodes) {
 }
 
 void Trainer::widenOnly(std::vector<std::string> all) {
+  HostWork work(runtime.options().profile, "recompile");
   reference.release();
   if (!compiler->widenInPlace(all))
     replaceProgram(all);
@@ -133,6 +135,7 @@ void Trainer::replaceProgram(const std::vector<std::string> &nodes) {
 }
 
 void Trainer::chooseScale() {
+  HostWork work(runtime.options().profile, "measure the loss scale");
   // Only the program's state decides, so a resumed run does as the first would.
   lacksScale = stepsTaken < measuringSteps &&
                runtime.control(control::gradientPeak) == 0;
@@ -205,6 +208,7 @@ void Trainer::demandWidening(const StepResult &result,
 }
 
 bool Trainer::repair(StepResult &result, int widenings) {
+  HostWork work(runtime.options().profile, "diagnose an overflow");
   Diagnosis diagnosis = diagnose(result, runtime, runner, reference);
   result.overflow = diagnosis.cause;
   result.node = diagnosis.node;
