@@ -53,16 +53,14 @@ static LogicalResult lowerToLLVM(ModuleOp module, bool isGPU) {
   // LLVM would call the C library once for each lane. It still does for sin,
   // cos and pow, whose polynomials are wrong for large or negative arguments.
   RewritePatternSet polynomials(context);
-  populateMathPolynomialApproximationPatterns(polynomials, [](StringRef name) {
-    return llvm::is_contained({"math.exp", "math.log", "math.tanh", "math.erf"},
-                              name);
-  });
-  SmallVector<Operation *> functions;
+  populateMathPolynomialApproximationPatterns(
+      polynomials, [](StringRef name) { return name == "math.log"; });
+  SmallVector<Operation *> logarithms;
   module.walk([&](Operation *op) {
-    if (op->getName().getDialectNamespace() == "math")
-      functions.push_back(op);
+    if (op->getName().getStringRef() == "math.log")
+      logarithms.push_back(op);
   });
-  (void)applyOpPatternsGreedily(functions, std::move(polynomials),
+  (void)applyOpPatternsGreedily(logarithms, std::move(polynomials),
                                 GreedyRewriteConfig().setStrictness(
                                     GreedyRewriteStrictness::ExistingOps));
 

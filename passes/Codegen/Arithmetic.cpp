@@ -7,10 +7,13 @@
 
 #include "passes/Codegen/Arithmetic.h"
 
+#include "passes/Codegen/CPUMath.h"
 #include "passes/Codegen/GPUMath.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <limits>
@@ -65,20 +68,20 @@ static Value emitUnary(LaneBuilder &b, UnaryKind kind, Value x) {
   case UnaryKind::Round:
     return b.create<math::RoundEvenOp>(x);
   case UnaryKind::Exp:
-    return b.isGPU() ? gpu_math::exp(b, x) : b.create<math::ExpOp>(x);
+    return b.isGPU() ? gpu_math::exp(b, x) : cpu_math::exp(b, x);
   case UnaryKind::Log:
     return b.create<math::LogOp>(x);
   case UnaryKind::Sqrt:
     return b.create<math::SqrtOp>(x);
   case UnaryKind::Tanh:
-    return b.isGPU() ? gpu_math::tanh(b, x) : b.create<math::TanhOp>(x);
+    return b.isGPU() ? gpu_math::tanh(b, x) : cpu_math::tanh(b, x);
   case UnaryKind::Sigmoid: {
     Value one = b.number(x, 1);
     Value power = emitUnary(b, UnaryKind::Exp, negate(b, x));
     return b.apply<arith::DivFOp>(one, b.apply<arith::AddFOp>(power, one));
   }
   case UnaryKind::Erf:
-    return b.isGPU() ? gpu_math::erf(b, x) : b.create<math::ErfOp>(x);
+    return b.isGPU() ? gpu_math::erf(b, x) : cpu_math::erf(b, x);
   case UnaryKind::Sin:
     return b.isGPU() ? gpu_math::sin(b, x) : b.create<math::SinOp>(x);
   case UnaryKind::Cos:
@@ -130,6 +133,21 @@ static Value emitBinary(LaneBuilder &b, BinaryKind kind, Value lhs, Value rhs) {
   llvm_unreachable("unknown binary kind");
 }
 
+/// Brings a vector of an iota's positions, and a scalar that it is compared
+/// with, down to the 32 bits that the positions were computed in.
+static bool narrowToPositions(LaneBuilder &b, Value &positions, Value &scalar) {
+  auto extension = positions.getDefiningOp<arith::ExtUIOp>();
+  if (!extension || !getElementTypeOrSelf(extension.getIn()).isInteger(32) ||
+      isa<VectorType>(scalar.getType()))
+    return false;
+  positions = extension.getIn();
+  // No position reaches either bound.
+  scalar = b.apply<arith::MinSIOp>(b.apply<arith::MaxSIOp>(scalar, -1),
+                                   std::numeric_limits<int32_t>::max());
+  scalar = b.resize(scalar, b.getI32Type());
+  return true;
+}
+
 static Value emitCompare(LaneBuilder &b, Predicate predicate, Value lhs,
                          Value rhs) {
   // In the order of `Predicate`.
@@ -142,9 +160,35 @@ static Value emitCompare(LaneBuilder &b, Predicate predicate, Value lhs,
   auto which = llvm::to_underlying(predicate);
   if (holdsFloats(lhs))
     return b.compare(floats[which], lhs, rhs);
+  if (!b.isGPU() &&
+      (narrowToPositions(b, lhs, rhs) || narrowToPositions(b, rhs, lhs)))
+    return b.compare(integers[which], lhs, rhs);
   // As a signed number of one bit, true would be -1.
   lhs = b.resize(lhs, b.getI64Type());
   return b.compare(integers[which], lhs, b.resize(rhs, b.getI64Type()));
+}
+
+/// Whether the low half of each FP32 in `x` is known to be 0, as when BF16s
+/// have only been moved or chosen among.
+static bool fitsBF16(Value x, int depth = 8) {
+  auto fits = [&](Value operand) { return fitsBF16(operand, depth - 1); };
+  Operation *op = x.getDefiningOp();
+  if (!op || depth == 0)
+    return false;
+  if (APFloat number(0.0F); matchPattern(x, m_ConstantFloat(&number)))
+    return number.bitcastToAPInt().countr_zero() >= 16;
+  if (auto select = dyn_cast<arith::SelectOp>(op))
+    return fits(select.getTrueValue()) && fits(select.getFalseValue());
+  if (auto branch = dyn_cast<scf::IfOp>(op))
+    return fits(branch.thenYield().getOperand(0)) &&
+           fits(branch.elseYield().getOperand(0));
+  if (auto shift = dyn_cast<arith::ShLIOp>(op)) {
+    APInt distance;
+    return matchPattern(shift.getRhs(), m_ConstantInt(&distance)) &&
+           distance == 16;
+  }
+  return isa<arith::BitcastOp, arith::NegFOp, vector::BroadcastOp>(op) &&
+         fits(op->getOperand(0));
 }
 
 /// In integers, since LLVM calls a function for each lane on most processors.
@@ -153,11 +197,13 @@ static Value roundToBF16(LaneBuilder &b, Value x) {
     return b.convert<arith::BitcastOp>(
         b.convert<arith::TruncFOp>(x, b.getBF16Type()), b.getI16Type());
   Value bits = b.convert<arith::BitcastOp>(x, b.getI32Type());
-  Value isOdd = b.apply<arith::AndIOp>(b.apply<arith::ShRUIOp>(bits, 16), 1);
-  Value rounded = b.add(b.add(bits, 0x7fff), isOdd);
-  // Rounding could carry a NaN's payload into the sign.
-  rounded = b.select(isNaN(b, x), b.integer(bits, 0x7fc00000), rounded);
-  return b.resize(b.apply<arith::ShRUIOp>(rounded, 16), b.getI16Type());
+  if (!fitsBF16(x)) {
+    Value isOdd = b.apply<arith::AndIOp>(b.apply<arith::ShRUIOp>(bits, 16), 1);
+    Value rounded = b.add(b.add(bits, 0x7fff), isOdd);
+    // Rounding could carry a NaN's payload into the sign.
+    bits = b.select(isNaN(b, x), b.integer(bits, 0x7fc00000), rounded);
+  }
+  return b.resize(b.apply<arith::ShRUIOp>(bits, 16), b.getI16Type());
 }
 
 static Value widenBF16(LaneBuilder &b, Value bits) {
@@ -210,10 +256,10 @@ Value demi::emitRandom(LaneBuilder &b, RandomOp op, Value counter,
   auto fold = [&](Value h, int64_t shift) {
     return b.apply<arith::XOrIOp>(h, b.apply<arith::ShRUIOp>(h, shift));
   };
-  auto mix = [&](Value h) {
-    h = b.multiply(fold(h, 16), 0x7feb352d);
-    return fold(b.multiply(fold(h, 15), 0x846ca68b), 16);
+  auto scramble = [&](Value h) {
+    return b.multiply(fold(b.multiply(h, 0x7feb352d), 15), 0x846ca68b);
   };
+  auto mix = [&](Value h) { return fold(scramble(fold(h, 16)), 16); };
   Type word = b.getI32Type();
   Value low = b.resize(counter, word);
   Value high = b.resize(b.apply<arith::ShRUIOp>(counter, 32), word);
@@ -222,8 +268,11 @@ Value demi::emitRandom(LaneBuilder &b, RandomOp op, Value counter,
   Value second = mix(
       b.apply<arith::XOrIOp>(b.apply<arith::XOrIOp>(first, call), 0x85ebca6b));
 
-  Value bits = mix(b.add(b.resize(position, word), first));
-  bits = b.apply<arith::ShRUIOp>(mix(b.apply<arith::XOrIOp>(bits, second)), 8);
+  // `mix(mix(position + first) ^ second)`. A fold by 16 is linear and undoes
+  // itself, so the two that meet in the middle leave only one of `second`.
+  Value bits = scramble(fold(b.add(b.resize(position, word), first), 16));
+  bits = scramble(b.apply<arith::XOrIOp>(bits, fold(second, 16)));
+  bits = b.apply<arith::ShRUIOp>(fold(bits, 16), 8);
   Value whole = b.convert<arith::SIToFPOp>(bits, b.getF32Type());
   return b.apply<arith::MulFOp>(whole, b.number(whole, 0x1p-24));
 }

@@ -100,32 +100,73 @@ Value BodyEmitter::emitGather(GatherOp op, Position at) {
   return get(op.getInput(), source);
 }
 
+Value BodyEmitter::branch(Value condition, function_ref<Value()> onTrue,
+                          function_ref<Value()> onFalse, Type type) {
+  auto op = b.create<scf::IfOp>(type, condition, /*withElseRegion=*/true);
+  auto outerCache = cache;
+  for (auto [block, emitValue] : {std::pair(op.thenBlock(), onTrue),
+                                  std::pair(op.elseBlock(), onFalse)}) {
+    b.setInsertionPointToEnd(block);
+    Value value = emitValue();
+    b.create<scf::YieldOp>(isa<VectorType>(type) ? b.spread(value, lanes)
+                                                 : value);
+    cache = outerCache;
+  }
+  b.setInsertionPointAfter(op);
+  return op.getResult(0);
+}
+
+Value BodyEmitter::emitPart(Value part, const IndexMap &map, Position at,
+                            Value others) {
+  auto [position, isInside] = pullBack(map, at);
+  auto getPart = [&, source = position] { return get(part, source); };
+  if (!isInside)
+    return getPart();
+  if (isa<VectorType>(isInside.getType()))
+    return b.select(isInside, getPart(), others);
+  // The whole segment lies in one part, so the others are not computed.
+  if (!at.spacing.isUniform())
+    others = b.spread(others, lanes);
+  return branch(isInside, getPart, [&] { return others; }, others.getType());
+}
+
+/// Most vectors lie wholly in a run or wholly outside it, and only those at its
+/// ends need a position for each lane.
+Value BodyEmitter::emitRun(Value part, const IndexMap &map, IndexMap::Run run,
+                           Position at, Value others) {
+  others = b.spread(others, lanes);
+  Value inRun = b.add(step, -run.start);
+  auto isBelow = [&](Value value, int64_t bound) {
+    return b.compare(arith::CmpIPredicate::ult, value, b.index(bound));
+  };
+  auto getEnd = [&] {
+    return branch(
+        isBelow(b.add(inRun, lanes - 1), run.count + lanes - 1),
+        [&] { return emitPart(part, map, at, others); }, [&] { return others; },
+        others.getType());
+  };
+  if (run.count < lanes)
+    return getEnd();
+  IndexMap::Mapped row = map.apply(b, b.add(at.value, run.start));
+  auto getInside = [&] {
+    KernelContext shorter = context;
+    shorter.segment = run.count;
+    return BodyEmitter(b, shorter, row.position, inRun, lanes).get(part);
+  };
+  Value isInside = b.apply<arith::AndIOp>(
+      row.isInside, isBelow(inRun, run.count - lanes + 1));
+  return branch(isInside, getInside, getEnd, others.getType());
+}
+
 Value BodyEmitter::emitParts(Operation *op, Position at) {
   Value result = b.constant(b.getZeroAttr(elementTypeOf(op->getResult(0))));
   for (OpOperand &part : op->getOpOperands()) {
-    auto [source, isInside] =
-        pullBack(IndexMap(op, part.getOperandNumber()), at);
-    if (!isInside)
-      return get(part.get(), source);
-    if (isa<VectorType>(isInside.getType())) {
-      result = b.select(isInside, get(part.get(), source), result);
-      continue;
-    }
-    // The whole segment lies in one part, so the others are not computed.
-    auto fill = [&](Value value) {
-      return at.spacing.isUniform() ? value : b.spread(value, lanes);
-    };
-    result = fill(result);
-    auto branch = b.create<scf::IfOp>(result.getType(), isInside,
-                                      /*withElseRegion=*/true);
-    auto outerCache = cache;
-    b.setInsertionPointToEnd(branch.thenBlock());
-    b.create<scf::YieldOp>(fill(get(part.get(), source)));
-    b.setInsertionPointToEnd(branch.elseBlock());
-    b.create<scf::YieldOp>(result);
-    b.setInsertionPointAfter(branch);
-    cache = std::move(outerCache);
-    result = branch.getResult(0);
+    IndexMap map(op, part.getOperandNumber());
+    // A GPU's segment is a single vector.
+    std::optional<IndexMap::Run> run =
+        b.isGPU() ? std::nullopt : map.findRun(at.spacing, context.segment);
+    result = run ? emitRun(part.get(), map, *run, at, result)
+                 : emitPart(part.get(), map, at, result);
   }
   return result;
 }

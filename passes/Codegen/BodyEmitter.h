@@ -51,6 +51,16 @@ private:
   mlir::Value load(mlir::BlockArgument input, Position at);
   mlir::Value emitGather(ir::GatherOp op, Position at);
   mlir::Value emitParts(mlir::Operation *op, Position at);
+  /// These give `part` where it lies, and `others` elsewhere.
+  mlir::Value emitPart(mlir::Value part, const IndexMap &map, Position at,
+                       mlir::Value others);
+  mlir::Value emitRun(mlir::Value part, const IndexMap &map, IndexMap::Run run,
+                      Position at, mlir::Value others);
+  /// Computes only the value that `condition` chooses.
+  mlir::Value branch(mlir::Value condition,
+                     llvm::function_ref<mlir::Value()> onTrue,
+                     llvm::function_ref<mlir::Value()> onFalse,
+                     mlir::Type type);
 
   /// A scalar if the lanes agree, and otherwise a position for each.
   mlir::Value expand(Position at);

@@ -17,6 +17,7 @@
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
 
 using namespace mlir;
@@ -49,10 +50,10 @@ static Type chooseLaneIndexType(FusionOp fusion) {
 namespace {
 class KernelWalk {
 public:
-  KernelWalk(FusionOp fusion, int64_t lanes)
-      : fusion(fusion), b(fusion.getContext()), lanes(lanes),
-        columns(static_cast<int64_t>(fusion.getColumns())), stages(fusion),
-        tiling(fusion, stages, lanes) {}
+  KernelWalk(FusionOp fusion, int64_t registerLanes)
+      : fusion(fusion), b(fusion.getContext()), stages(fusion),
+        tiling(fusion, stages, registerLanes), lanes(tiling.lanes),
+        columns(static_cast<int64_t>(fusion.getColumns())) {}
 
   int64_t emit(StringRef name, ModuleOp kernels);
 
@@ -62,8 +63,13 @@ private:
   };
   /// Takes the innermost tile's number out of `task`.
   Range takeTile(Value &task, Tiles tiles);
-  scf::ForOp loop(Range range, function_ref<void(Value)> body);
+  void loop(Range range, function_ref<void(Value)> body);
   Value allocate(Type element, int64_t count);
+  /// A place for a vector of partial results, which LLVM keeps in registers.
+  Value startReduction(BlockReduceOp op, int64_t width);
+  BlockReduceOp getReduction(unsigned result) {
+    return getYielded(fusion, result).getDefiningOp<BlockReduceOp>();
+  }
   Value getResultBuffer(unsigned result) {
     return context.buffers[fusion.getNumOperands() + result];
   }
@@ -77,9 +83,9 @@ private:
 
   FusionOp fusion;
   LaneBuilder b;
-  int64_t lanes, columns;
   Stages stages;
   CPUTiling tiling;
+  int64_t lanes, columns;
   KernelContext context;
   Block *entry = nullptr;
 
@@ -91,6 +97,7 @@ private:
   // On the stack.
   DenseMap<std::pair<Value, int64_t>, Value> accumulators;
   llvm::MapVector<Value, Value> keptRows;
+  llvm::MapVector<unsigned, Value> columnSums;
 };
 } // namespace
 
@@ -103,12 +110,14 @@ KernelWalk::Range KernelWalk::takeTile(Value &task, Tiles tiles) {
           b.apply<arith::MinSIOp>(b.add(begin, tiles.size), tiles.count)};
 }
 
-scf::ForOp KernelWalk::loop(Range range, function_ref<void(Value)> body) {
+void KernelWalk::loop(Range range, function_ref<void(Value)> body) {
+  if (matchPattern(range.begin, m_Zero()) && matchPattern(range.end, m_One()))
+    return body(range.begin);
   auto op = b.create<scf::ForOp>(range.begin, range.end, b.index(1));
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(op.getBody());
   body(op.getInductionVar());
-  return op;
+  hoistUniformValues(op);
 }
 
 Value KernelWalk::allocate(Type element, int64_t count) {
@@ -116,6 +125,14 @@ Value KernelWalk::allocate(Type element, int64_t count) {
   b.setInsertionPointToStart(entry);
   return b.create<LLVM::AllocaOp>(b.getType<LLVM::LLVMPointerType>(), element,
                                   b.index(count), /*alignment=*/64);
+}
+
+Value KernelWalk::startReduction(BlockReduceOp op, int64_t width) {
+  Value identity =
+      b.spread(emitIdentity(b, op.getKind(), elementTypeOf(op)), width);
+  Value slot = allocate(identity.getType(), 1);
+  b.store(slot, b.index(0), identity);
+  return slot;
 }
 
 SmallVector<int64_t, 2> KernelWalk::getWidths() const {
@@ -156,19 +173,22 @@ void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
   for (unsigned result : stage.elementResults)
     b.store(getResultBuffer(result), b.add(first, step),
             get(getYielded(fusion, result)));
-  for (unsigned result : stage.columnResults)
-    accumulate(getYielded(fusion, result).getDefiningOp<BlockReduceOp>(),
-               getResultBuffer(result),
-               b.add(b.multiply(block, columns), column), isFirstRow);
+  for (unsigned result : stage.columnResults) {
+    if (Value sums = columnSums.lookup(result))
+      accumulate(getReduction(result), sums, b.index(0), nullptr);
+    else
+      accumulate(getReduction(result), getResultBuffer(result),
+                 b.add(b.multiply(block, columns), column), isFirstRow);
+  }
 }
 
 void KernelWalk::emitSegment(const Stage &stage, Value segment) {
   Value start = b.multiply(segment, tiling.segment);
   int64_t rest = tiling.segment % lanes, whole = tiling.segment - rest;
   if (whole > 0)
-    hoistUniformValues(loop(vectors, [&](Value vector) {
+    loop(vectors, [&](Value vector) {
       emitVector(stage, start, b.multiply(vector, lanes), lanes);
-    }));
+    });
   if (rest == 0)
     return;
   OpBuilder::InsertionGuard guard(b);
@@ -184,14 +204,9 @@ void KernelWalk::emitRow() {
   for (const Stage &stage : stages.passes) {
     for (Value value : stage.kept)
       keptRows[value] = allocate(b.getF32Type(), columns);
-    for (BlockReduceOp op : stage.rowReductions) {
-      Value identity = emitIdentity(b, op.getKind(), elementTypeOf(op));
-      for (int64_t width : getWidths()) {
-        Value slot = allocate(VectorType::get(width, identity.getType()), 1);
-        accumulators[{op, width}] = slot;
-        b.store(slot, b.index(0), b.spread(identity, width));
-      }
-    }
+    for (BlockReduceOp op : stage.rowReductions)
+      for (int64_t width : getWidths())
+        accumulators[{op, width}] = startReduction(op, width);
     loop(segments, [&](Value segment) { emitSegment(stage, segment); });
     for (BlockReduceOp op : stage.rowReductions) {
       Value total;
@@ -217,11 +232,20 @@ void KernelWalk::emitTask(Value task) {
   Range rows = takeTile(task, tiling.rows);
   Value above =
       tiling.batches > 1 ? b.multiply(task, tiling.rows.count) : b.index(0);
+  // With rows of one vector, each sum would wait for its own store.
+  if (columns == tiling.segment && columns <= lanes)
+    for (const Stage &stage : stages.passes)
+      for (unsigned result : stage.columnResults)
+        columnSums[result] = startReduction(getReduction(result), columns);
   loop(rows, [&](Value rowInBatch) {
     row = b.add(rowInBatch, above);
     isFirstRow = b.compare(arith::CmpIPredicate::eq, rowInBatch, rows.begin);
     emitRow();
   });
+  for (auto [result, sums] : columnSums)
+    b.store(
+        getResultBuffer(result), b.multiply(block, columns),
+        b.load(sums, elementTypeOf(getReduction(result)), b.index(0), columns));
 }
 
 int64_t KernelWalk::emit(StringRef name, ModuleOp kernels) {
@@ -240,8 +264,11 @@ int64_t KernelWalk::emit(StringRef name, ModuleOp kernels) {
     context.buffers.push_back(b.create<LLVM::LoadOp>(
         pointer, b.create<LLVM::GEPOp>(pointer, pointer, entry->getArgument(0),
                                        ArrayRef<LLVM::GEPArg>{i})));
-  loop({entry->getArgument(1), entry->getArgument(2)},
-       [&](Value task) { emitTask(task); });
+  Range tasks{entry->getArgument(1), entry->getArgument(2)};
+  // A kernel is never called for no task.
+  if (tiling.tasks() == 1)
+    tasks = {b.index(0), b.index(1)};
+  loop(tasks, [&](Value task) { emitTask(task); });
   b.create<LLVM::ReturnOp>(ValueRange());
   return tiling.tasks();
 }

@@ -9,7 +9,7 @@ namespace demi {
 
 /// A task is one tile of each kind, within one batch.
 struct CPUTiling {
-  CPUTiling(ir::FusionOp fusion, const Stages &stages, int64_t lanes);
+  CPUTiling(ir::FusionOp fusion, const Stages &stages, int64_t registerLanes);
 
   int64_t tasks() const {
     return batches * rows.number() * segments.number() * vectors.number();
@@ -20,6 +20,8 @@ struct CPUTiling {
   /// segment. The last is 1 where a segment is shorter than a vector.
   Tiles rows, segments, vectors;
   int64_t segment;
+  /// Of a whole vector, which may take several of the processor's registers.
+  int64_t lanes;
 };
 
 } // namespace demi

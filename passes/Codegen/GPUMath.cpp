@@ -8,8 +8,9 @@
 
 #include "passes/Codegen/GPUMath.h"
 
+#include "passes/Codegen/Real.h"
+
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <cmath>
 #include <numbers>
@@ -18,71 +19,6 @@ using namespace mlir;
 using namespace demi;
 using enum arith::CmpFPredicate;
 using std::numbers::ln2, std::numbers::log2e, std::numbers::pi;
-
-namespace {
-/// A float in each lane, for writing formulas.
-struct Real {
-  LaneBuilder &b;
-  Value value;
-
-  operator Value() const { return value; }
-  Real with(Value other) const { return {b, other}; }
-  Real number(double x) const { return with(b.number(value, x)); }
-
-  template <typename Op>
-  Real apply() const {
-    return with(b.create<Op>(value));
-  }
-  template <typename Op>
-  Real apply(Value rhs) const {
-    return with(b.apply<Op>(value, rhs));
-  }
-  Real operator+(Real rhs) const { return apply<arith::AddFOp>(rhs); }
-  Real operator-(Real rhs) const { return apply<arith::SubFOp>(rhs); }
-  Real operator*(Real rhs) const { return apply<arith::MulFOp>(rhs); }
-  Real operator/(Real rhs) const { return apply<arith::DivFOp>(rhs); }
-  Real operator+(double rhs) const { return *this + number(rhs); }
-  Real operator*(double rhs) const { return *this * number(rhs); }
-  Real operator-() const { return apply<arith::NegFOp>(); }
-  Real abs() const { return apply<math::AbsFOp>(); }
-  Real round() const { return apply<math::RoundEvenOp>(); }
-  Real widen() const {
-    return with(b.convert<arith::ExtFOp>(value, b.getF64Type()));
-  }
-  Real narrow() const {
-    return with(b.convert<arith::TruncFOp>(value, b.getF32Type()));
-  }
-
-  Value is(arith::CmpFPredicate predicate, double rhs) const {
-    return b.compare(predicate, value, number(rhs));
-  }
-  Value isWhole() const { return b.compare(OEQ, value, round()); }
-  /// `other` where `condition` holds.
-  Real unless(Value condition, Real other) const {
-    return with(b.select(condition, other, value));
-  }
-  Real unless(Value condition, double other) const {
-    return unless(condition, number(other));
-  }
-  Real atLeast(double bound) const {
-    return b.hasAmpereInstructions() ? apply<arith::MaximumFOp>(number(bound))
-                                     : unless(is(OLT, bound), bound);
-  }
-};
-} // namespace
-
-static Real fma(Real x, Real y, Real z) {
-  x.b.unify({&x.value, &y.value, &z.value});
-  return x.with(x.b.create<math::FmaOp>(x, y, z));
-}
-
-/// The highest power comes first.
-static Real polynomial(Real x, ArrayRef<double> coefficients) {
-  Value sum = x.number(coefficients.front());
-  for (double coefficient : coefficients.drop_front())
-    sum = fma(x.with(sum), x, x.number(coefficient));
-  return x.with(sum);
-}
 
 static Real series(Real x, int terms, function_ref<double(int)> coefficient) {
   return polynomial(

@@ -104,6 +104,17 @@ Spacing IndexMap::follow(Spacing spacing, int64_t segment) const {
   return {};
 }
 
+std::optional<IndexMap::Run> IndexMap::findRun(Spacing spacing,
+                                               int64_t segment) const {
+  if (spacing.stride != 1 || !spacing.isAligned || axes.empty())
+    return std::nullopt;
+  const Axis &last = axes.back();
+  if (last.size != segment || last.stride != 1 || last.step != 1 ||
+      last.isWhole())
+    return std::nullopt;
+  return Run{last.start, last.count};
+}
+
 IndexMap::Mapped IndexMap::apply(LaneBuilder &b, Value position) const {
   Mapped mapped{b.integer(position, offset), nullptr};
   auto require = [&](Value holds) {

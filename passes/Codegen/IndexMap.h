@@ -40,6 +40,14 @@ public:
 
   Spacing follow(Spacing spacing, int64_t segment) const;
 
+  /// Consecutive places of a segment.
+  struct Run {
+    int64_t start, count;
+  };
+  /// For a part of a pad or a concat: where a segment holds a row of it, if the
+  /// segment is a row of the result.
+  std::optional<Run> findRun(Spacing spacing, int64_t segment) const;
+
   struct Mapped {
     mlir::Value position;
     /// For a part of a pad or a concat: whether the position lies in it. The

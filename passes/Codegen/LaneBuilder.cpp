@@ -65,7 +65,12 @@ Value LaneBuilder::compare(arith::CmpFPredicate predicate, Value lhs,
 }
 
 Value LaneBuilder::select(Value condition, Value onTrue, Value onFalse) {
-  unify({&condition, &onTrue, &onFalse});
+  // A CPU branches on a condition that the lanes share. As a mask it would be
+  // unpacked again in each turn of a loop.
+  if (isGPU() || isa<VectorType>(condition.getType()))
+    unify({&condition, &onTrue, &onFalse});
+  else
+    unify({&onTrue, &onFalse});
   return create<arith::SelectOp>(condition, onTrue, onFalse);
 }
 

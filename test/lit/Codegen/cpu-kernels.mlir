@@ -1,13 +1,14 @@
 // RUN: demi-opt %s --split-input-file --demi-decompose --demi-fuse --demi-emit-cpu-kernels | FileCheck %s
 // RUN: demi-opt %s --split-input-file --demi-decompose --demi-fuse --demi-emit-cpu-kernels=lanes=8 | FileCheck %s --check-prefix=AVX2
-// The numbers are checked against the interpreter, in test/unit/compiler.
+// The numbers are checked against the interpreter, in test/unit/compiler. Each
+// exp has one floor.
 
 // CHECK-LABEL: @what_is_left_takes_a_narrower_vector
-// CHECK:       math.exp {{.*}} vector<16xf32>
-// CHECK:       math.exp {{.*}} vector<11xf32>
+// CHECK:       math.floor {{.*}} vector<16xf32>
+// CHECK:       math.floor {{.*}} vector<11xf32>
 // AVX2-LABEL:  @what_is_left_takes_a_narrower_vector
-// AVX2:        math.exp {{.*}} vector<8xf32>
-// AVX2:        math.exp {{.*}} vector<3xf32>
+// AVX2:        math.floor {{.*}} vector<8xf32>
+// AVX2:        math.floor {{.*}} vector<3xf32>
 func.func @what_is_left_takes_a_narrower_vector(%x: tensor<43xf32>) -> tensor<43xf32> {
   %0 = demi.unary exp %x : tensor<43xf32>
   return %0 : tensor<43xf32>
@@ -52,8 +53,8 @@ func.func @moving_the_last_axis_does(%x: tensor<32x32xf32>) -> tensor<32x32xf32>
 // CHECK-LABEL: @a_rows_powers_are_kept_between_stages
 // CHECK:       llvm.func @row0
 // CHECK:       llvm.alloca {{.*}} x f32
-// CHECK:       math.exp
-// CHECK-NOT:   math.exp
+// CHECK:       math.floor
+// CHECK-NOT:   math.floor
 // CHECK:       llvm.return
 func.func @a_rows_powers_are_kept_between_stages(%x: tensor<4x64xf32>) -> tensor<4x64xf32> {
   %0 = demi.softmax %x : tensor<4x64xf32>
@@ -70,4 +71,34 @@ func.func @a_scalar_is_loaded_outside_the_loop(%x: tensor<64xf32>, %s: tensor<1x
   %0 = demi.broadcast %s : tensor<1xf32> -> tensor<64xf32>
   %1 = demi.binary mul %x, %0 : tensor<64xf32>
   return %1 : tensor<64xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @a_large_kernel_takes_several_registers_at_once
+// CHECK:       arith.negf {{.*}} vector<64xf32>
+// AVX2-LABEL:  @a_large_kernel_takes_several_registers_at_once
+// AVX2:        arith.negf {{.*}} vector<32xf32>
+func.func @a_large_kernel_takes_several_registers_at_once(%x: tensor<65536xf32>) -> tensor<65536xf32> {
+  %0 = demi.unary neg %x : tensor<65536xf32>
+  return %0 : tensor<65536xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @halves_that_only_move_are_not_rounded
+// CHECK:       llvm.func @map0
+// CHECK-NOT:   arith.cmpf uno
+func.func @halves_that_only_move_are_not_rounded(%x: tensor<6x4x32xbf16>) -> tensor<4x6x32xbf16> {
+  %0 = demi.transpose %x [1, 0, 2] : tensor<6x4x32xbf16> -> tensor<4x6x32xbf16>
+  return %0 : tensor<4x6x32xbf16>
+}
+
+// -----
+
+// CHECK-LABEL: @rows_of_odd_lengths_are_joined_by_plain_loads
+// CHECK:       llvm.load {{.*}} -> vector<16xf32>
+func.func @rows_of_odd_lengths_are_joined_by_plain_loads(%x: tensor<8x37xf32>, %y: tensor<8x351xf32>) -> tensor<8x388xf32> {
+  %0 = demi.concat %x, %y axis 1 : tensor<8x37xf32>, tensor<8x351xf32> -> tensor<8x388xf32>
+  return %0 : tensor<8x388xf32>
 }
