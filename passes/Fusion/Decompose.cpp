@@ -4,7 +4,9 @@
 #include "dialects/demi/VariableTable.h"
 #include "passes/Entry.h"
 #include "passes/Fusion/BlockReductions.h"
-#include "passes/Fusion/GPURewrites.h"
+#include "passes/Fusion/Rewrites.h"
+#include "passes/Fusion/Roots.h"
+#include "passes/Fusion/SharedStatistics.h"
 #include "passes/Passes.h"
 #include "runtime/format/Controls.h"
 
@@ -128,9 +130,13 @@ struct Decompose : demi::impl::DecomposeBase<Decompose> {
     VariableTable variables(getOperation());
     for (auto function :
          llvm::to_vector(getOperation().getOps<func::FuncOp>())) {
-      if (gpu)
-        rewriteForGPU(function);
+      if (separateCasts)
+        for (auto op : function.getOps<CastOp>())
+          if (op.getPlanned())
+            op->setAttr(standaloneCast, UnitAttr::get(&getContext()));
+      rewriteForFusion(function, gpu);
       decomposeComposites(function, variables);
+      shareRowStatistics(function.front());
       for (auto op : function.getOps<ReduceOp>()) {
         TensorBuilder b(op);
         op.replaceAllUsesWith(reduceInBlocks(b, op, gpu).value());

@@ -5,6 +5,9 @@
 #include "passes/Fusion/Grouping.h"
 #include "passes/Passes.h"
 
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
 namespace demi {
 #define GEN_PASS_DEF_FUSE
 #include "passes/Passes.h.inc"
@@ -112,6 +115,10 @@ FusionOp BodyBuilder::build(const Launch &launch, Operation *place,
   auto fusion = b.create<FusionOp>(ValueRange(results).getTypes(), schedule,
                                    domain.elements / columns, columns, inputs);
   fusion.getBody().push_back(body.release());
+  // What backward computes again, a kernel that has both needs only once.
+  IRRewriter rewriter(b.getContext());
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, fusion);
   replacements.map(replaced, fusion.getResults());
   return fusion;
 }
@@ -164,9 +171,11 @@ struct Fuse : demi::impl::FuseBase<Fuse> {
     func::FuncOp function = getOperation();
     mergeReads(function);
     eraseDeadOps(function);
-    Roots roots(function, gpu, isolate);
-    std::vector<Launch> launches =
-        groupIntoLaunches(function, roots, gpu, isolate);
+    Roots roots(function, gpu,
+                isolate         ? Separation::Ops
+                : separateNodes ? Separation::Nodes
+                                : Separation::None);
+    std::vector<Launch> launches = groupIntoLaunches(function, roots, gpu);
     DenseSet<Value> stored = findStored(launches, roots);
 
     IRMapping replacements;

@@ -113,6 +113,7 @@ struct Group : Launch {
   /// Its first place in the program, and the calls before its last.
   size_t position = 0;
   int epoch = 0, size = 0;
+  const void *partition = nullptr;
   DenseMap<Group *, Passing> readers;
   DenseSet<Group *> producers;
   Group *absorbedBy = nullptr;
@@ -131,8 +132,7 @@ struct Group : Launch {
 
 class Grouping {
 public:
-  Grouping(const Roots &roots, bool gpu, bool isolate)
-      : roots(roots), gpu(gpu), isolate(isolate) {}
+  Grouping(const Roots &roots, bool gpu) : roots(roots), gpu(gpu) {}
 
   void addRead(ReadOp read) { oldValues[read.getVariableAttr()] = read; }
   void addCall(Operation *call);
@@ -149,7 +149,7 @@ private:
   void tryMerge(Group *kept, Group *other);
 
   const Roots &roots;
-  bool gpu, isolate;
+  bool gpu;
   std::deque<Group> groups;
   DenseMap<Value, Group *> groupOf;
   /// By a tensor, or by the group that makes it.
@@ -178,7 +178,8 @@ static bool hasDetour(Group *from, Group *to) {
 }
 
 void Grouping::tryMerge(Group *kept, Group *other) {
-  if (kept == other || other->call || epoch - other->epoch > farthestMerge ||
+  if (kept == other || other->call || kept->partition != other->partition ||
+      epoch - other->epoch > farthestMerge ||
       kept->size + other->size > largestKernel)
     return;
   std::optional<Domain> domain = Domain::join(kept->domain, other->domain, gpu);
@@ -248,6 +249,7 @@ void Grouping::addRoot(Value root) {
   Group &group = addGroup(root);
   group.roots = {root};
   group.domain = Domain::of(root);
+  group.partition = roots.getPartition(root);
   group.size = static_cast<int>(1 + reads.visited.size() + reads.leaves.size());
 
   SmallVector<Group *> producers, siblings;
@@ -268,8 +270,6 @@ void Grouping::addRoot(Value root) {
   if (reads.leaves.empty() && sizeOf(root) > 1)
     if (Group *reader = findLastReaderOfOverwritten(root))
       siblings.push_back(reader);
-  if (isolate)
-    return;
   // The latest first, since an earlier one may reach the root through it.
   llvm::stable_sort(producers, [](Group *lhs, Group *rhs) {
     return lhs->position > rhs->position;
@@ -300,9 +300,8 @@ std::vector<Launch> Grouping::schedule() {
 }
 
 std::vector<Launch> demi::groupIntoLaunches(func::FuncOp function,
-                                            const Roots &roots, bool gpu,
-                                            bool isolate) {
-  Grouping grouping(roots, gpu, isolate);
+                                            const Roots &roots, bool gpu) {
+  Grouping grouping(roots, gpu);
   for (Operation &op : function.front()) {
     if (auto read = dyn_cast<ReadOp>(op))
       grouping.addRead(read);

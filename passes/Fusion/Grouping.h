@@ -33,11 +33,10 @@ struct Launch {
   Domain domain;
 };
 
-/// Merges neighbouring roots greedily, unless it is to `isolate` them, and
-/// returns the launches in an order that is valid and close to the program's.
+/// Merges neighbouring roots greedily, and returns the launches in an order
+/// that is valid and close to the program's.
 std::vector<Launch> groupIntoLaunches(mlir::func::FuncOp function,
-                                      const Roots &roots, bool gpu,
-                                      bool isolate);
+                                      const Roots &roots, bool gpu);
 
 } // namespace demi
 

@@ -32,6 +32,18 @@ static bool isTransparent(Operation *op) {
          (cast && isHalf(cast.getInput()) && elementTypeOf(cast).isF32());
 }
 
+/// Whether `op` is work of its node's own, and not only a way to read or write.
+static bool computes(Operation *op) {
+  if (auto cast = dyn_cast<CastOp>(op))
+    return !cast.getPlanned();
+  return op->hasTrait<Pointwise>() ||
+         isa<BlockReduceOp, RandomOp, GatherOp, ConcatOp>(op);
+}
+
+static StringAttr nodeOf(Operation *op) {
+  return SourceNode::at(op->getLoc()).name;
+}
+
 static int costOf(Operation *op) {
   constexpr int costly = cpuCheapCost + 1;
   if (auto unary = dyn_cast<UnaryOp>(op)) {
@@ -52,6 +64,34 @@ static int costOf(Operation *op) {
 
 bool Roots::isLeaf(Value value) const {
   return contains(value) || isInMemory(value);
+}
+
+const void *Roots::getPartition(Value root) const {
+  Operation *op = root.getDefiningOp();
+  if (separation == Separation::Ops || op->hasAttr(standaloneCast))
+    return op;
+  if (separation == Separation::None)
+    return nullptr;
+  while (!computes(op) && op->getNumOperands() > 0 &&
+         !isLeaf(op->getOperand(0)))
+    op = op->getOperand(0).getDefiningOp();
+  return nodeOf(op).getAsOpaquePointer();
+}
+
+/// Makes a root of what `node` reads through `operand`, if another computes it.
+void Roots::separateFromNode(Value operand, StringAttr node) {
+  while (!isLeaf(operand)) {
+    Operation *op = operand.getDefiningOp(), *maker = op;
+    // What is stored is the narrower side of a cast.
+    if (isa<CastOp>(op) && !computes(op) && isHalf(operand))
+      if (Value wide = stripReshapes(op->getOperand(0)); !isLeaf(wide))
+        maker = wide.getDefiningOp();
+    if (computes(maker) && nodeOf(maker) != node)
+      roots.insert(operand);
+    if (computes(maker) || op->getNumOperands() == 0)
+      return;
+    operand = op->getOperand(0);
+  }
 }
 
 void Roots::require(OpOperand &use) {
@@ -143,12 +183,21 @@ void Roots::chooseOthers(Block &body, int cheapCost) {
   }
 }
 
-Roots::Roots(func::FuncOp function, bool gpu, bool isolate) {
+Roots::Roots(func::FuncOp function, bool gpu, Separation separation)
+    : separation(separation) {
   for (Operation &op : function.front()) {
     if (op.hasTrait<LibraryCall>() || isa<WriteOp, func::ReturnOp>(op)) {
       for (OpOperand &use : op.getOpOperands())
         require(use);
-    } else if (isolate && op.hasTrait<Pointwise>() &&
+    } else if (op.hasAttr(standaloneCast)) {
+      Value input = stripReshapes(op.getOperand(0));
+      if (!isInMemory(input) && !getSplatValue(input))
+        roots.insert(input);
+      roots.insert(op.getResult(0));
+    } else if (separation == Separation::Nodes && computes(&op)) {
+      for (Value operand : op.getOperands())
+        separateFromNode(operand, nodeOf(&op));
+    } else if (separation == Separation::Ops && op.hasTrait<Pointwise>() &&
                isFloat(op.getResult(0)) && SourceNode::at(op.getLoc())) {
       roots.insert(op.getResult(0));
       required.insert(op.getResult(0));

@@ -34,7 +34,7 @@ demi.variable @w parameter "w" : !x
 // CHECK:       demi.block_reduce sum
 // CHECK:       demi.compare le %[[Y]]
 // CPU-LABEL:   @a_count_of_the_inputs_comes_first
-// CPU-NOT:     demi.block_reduce
+// CPU:         demi.block_reduce sum
 // CPU:         demi.matmul
 func.func @a_count_of_the_inputs_comes_first(%x: !x, %counted: !x) -> tensor<f32> attributes {demi.entry = "train"} {
   %w = demi.read @w : !x

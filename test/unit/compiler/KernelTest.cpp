@@ -1,5 +1,6 @@
 //===- KernelTest.cpp - Rewrites and kernels against the interpreter ------===//
 
+#include "dialects/demi/Annotations.h"
 #include "test/unit/compiler/Cases.h"
 #include "test/unit/compiler/Outcome.h"
 
@@ -107,6 +108,84 @@ TEST_CASE("Kernels compute the cases") {
 
 TEST_CASE("Kernels compute random graphs") {
   checkRandomGraphs(checkKernels, 100);
+}
+
+/// Makes each op a node, and each cast to or from a half type the plan's.
+static void checkSeparateKernels(Graph &graph, double tolerance) {
+  using namespace demi::ir;
+  Outcome expected = interpret(graph);
+  for (auto [i, op] : llvm::enumerate(graph.function().front())) {
+    auto name = graph.getStringAttr(llvm::Twine(i));
+    op.setLoc(SourceNode{name, name}.getLocation());
+    if (auto cast = llvm::dyn_cast<CastOp>(op);
+        cast && isFloat(cast) && isFloat(cast.getInput()) &&
+        isHalf(cast) != isHalf(cast.getInput()))
+      cast.setPlanned(true);
+  }
+  // Such a cast rounds only if it is stored.
+  demi::Program program =
+      compile(graph, "cpu", demi::StageDump(), /*deterministic=*/false,
+              {.castFusion = false, .kernelFusion = false});
+  CHECK(findDifference(run(graph, program), expected, tolerance) == "");
+}
+
+TEST_CASE("Kernels that are kept apart compute random graphs") {
+  checkRandomGraphs(checkSeparateKernels, 20);
+}
+
+TEST_CASE("Large kernels compute with vectors of several registers") {
+  using namespace demi::ir;
+  // A row of one vector, of several, and of many with some left over.
+  for (int64_t columns : {16, 32, 64, 192, 1061}) {
+    CAPTURE(columns);
+    Graph graph;
+    int64_t rows = (1 << 15) / columns + 3;
+    Tensor x = graph.argument(graph.drawIntegers({rows, columns}, -9, 9));
+    Tensor bias = graph.argument(graph.drawIntegers({columns}, -9, 9));
+    Tensor other = graph.argument(graph.drawIntegers({rows, columns}, -9, 9));
+    Tensor y = x + bias;
+    graph.finish({y - reduce(ReduceKind::Max, y, {1}), sum(y * y, {0}),
+                  reduce(ReduceKind::Min, other * bias, {0})});
+    checkKernels(graph, 0);
+  }
+}
+
+TEST_CASE("Kernels join and pad rows of any lengths") {
+  using namespace demi::ir;
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    CAPTURE(seed);
+    Graph graph(seed);
+    auto drawPart = [&](int64_t columns) {
+      return graph.argument(graph.drawIntegers({5, columns}, -99, 99),
+                            seed % 2 ? graph.getBF16Type()
+                                     : mlir::Type(graph.getF32Type()));
+    };
+    auto drawLength = [&] { return graph.drawInteger(1, 150); };
+    Tensor first = drawPart(drawLength());
+    Tensor looked =
+        gather(drawPart(70), graph.indices({drawLength()}, -70, 69), 1);
+    Tensor joined = concat(
+        {first - slice(first, 0, 2, 1), looked, drawPart(drawLength())}, 1);
+    Tensor x = drawPart(drawLength());
+    int64_t before = drawLength(), columns = before + x.dim(1) + seed;
+    graph.finish({joined,
+                  pad(concat({x, first}, 1), {0, 3}, {1, 1},
+                      {5, x.dim(1) + first.dim(1) + 3}),
+                  pad(x, {1, before}, {2, 1}, {11, columns})});
+    checkKernels(graph, 0);
+  }
+}
+
+TEST_CASE("A position compares with an index of any size") {
+  using namespace demi::ir;
+  Graph graph;
+  Array indices = graph.drawIntegers({8, 1}, 0, 0);
+  indices.values = {INT64_MIN, -(1LL << 32),    -1,       0, 36,
+                    INT32_MAX, (1LL << 32) + 5, INT64_MAX};
+  Tensor index = graph.argument(indices, graph.getI64Type());
+  Tensor position = graph.iota({8, 37}, 1);
+  graph.finish({equal(position, index), position < index, index <= position});
+  checkKernels(graph, 0);
 }
 
 #ifdef DEMI_STAND_IN_DIR

@@ -68,10 +68,10 @@ std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus) {
 }
 
 Program compile(const Graph &graph, StringRef target, StageDump dump,
-                bool deterministic) {
+                bool deterministic, const Optimizations &optimizations) {
   OwningOpRef<ModuleOp> copy = graph.module().clone();
   PassManager manager(graph.getContext());
-  addBackendPasses(manager, target);
+  addBackendPasses(manager, target, optimizations);
   if (failed(manager.run(*copy)))
     throw std::runtime_error("the back end's passes failed");
   return emitProgram(*copy, target, dump, deterministic);

@@ -27,7 +27,8 @@ std::vector<std::string> hostTargets();
 std::vector<std::string> simulatedTargets(std::initializer_list<int> gpus);
 
 Program compile(const Graph &graph, llvm::StringRef target,
-                StageDump dump = StageDump(), bool deterministic = false);
+                StageDump dump = StageDump(), bool deterministic = false,
+                const Optimizations &optimizations = {});
 
 /// Calls the graph's program in memory that is full of NaNs.
 Outcome run(const Graph &graph, const Program &program, int threads = 2);

@@ -1,6 +1,6 @@
-//===- GPURewrites.cpp - What helps fusion on a GPU -----------------------===//
+//===- Rewrites.cpp - What helps fusion -----------------------------------===//
 
-#include "passes/Fusion/GPURewrites.h"
+#include "passes/Fusion/Rewrites.h"
 
 #include "dialects/demi/Annotations.h"
 #include "dialects/demi/Tensor.h"
@@ -17,7 +17,7 @@ static Value stripPlannedCasts(Value value) {
 
 /// A ReLU's gradient looks at the sign of its result. Behind a batch norm,
 /// whose own gradient reads that norm's input, it is cheaper to normalize
-/// again.
+/// again, where there is arithmetic to spare.
 static void gateOnNormalizedValues(func::FuncOp function) {
   for (auto gate : function.getOps<CompareOp>()) {
     auto relu = stripPlannedCasts(gate.getLhs()).getDefiningOp<UnaryOp>();
@@ -33,9 +33,15 @@ static void gateOnNormalizedValues(func::FuncOp function) {
   }
 }
 
-/// Moves to the front each scalar that waits for no library call, such as the
-/// count of labels. It would otherwise share a kernel with the sum of the
-/// losses, and so keep their gradient out of the kernel that computes them.
+static bool isScalarOrRowFlag(Value value) {
+  return sizeOf(value) == 1 ||
+         (elementTypeOf(value).isInteger(1) && shapeOf(value).back() == 1);
+}
+
+/// Moves to the front each scalar, and each flag of a row, that waits for no
+/// library call: the count of labels, say, and which of them count. It would
+/// otherwise share a kernel with the sum of the losses, and so keep their
+/// gradient out of the kernel that computes them.
 static void hoistEarlyScalars(Block &body) {
   llvm::SetVector<Operation *> early;
   auto isEarly = [&](Value value) {
@@ -48,7 +54,7 @@ static void hoistEarlyScalars(Block &body) {
 
   DenseSet<Operation *> hoisted;
   for (Operation *op : llvm::reverse(early)) {
-    if (!hoisted.contains(op) && sizeOf(op->getResult(0)) != 1)
+    if (!hoisted.contains(op) && !isScalarOrRowFlag(op->getResult(0)))
       continue;
     for (Value operand : op->getOperands())
       hoisted.insert(operand.getDefiningOp());
@@ -56,8 +62,8 @@ static void hoistEarlyScalars(Block &body) {
   }
 }
 
-/// A kernel has a parameter for each tensor that it reads, and too few for a
-/// stack of all the steps of an unrolled loop.
+/// A GPU kernel has a parameter for each tensor that it reads, and too few for
+/// a stack of all the steps of an unrolled loop.
 static void splitWideConcats(func::FuncOp function) {
   constexpr size_t widest = 64;
   for (auto op : function.getOps<ConcatOp>()) {
@@ -75,8 +81,10 @@ static void splitWideConcats(func::FuncOp function) {
   }
 }
 
-void demi::rewriteForGPU(func::FuncOp function) {
-  gateOnNormalizedValues(function);
+void demi::rewriteForFusion(func::FuncOp function, bool gpu) {
+  if (gpu)
+    gateOnNormalizedValues(function);
   hoistEarlyScalars(function.front());
-  splitWideConcats(function);
+  if (gpu)
+    splitWideConcats(function);
 }
