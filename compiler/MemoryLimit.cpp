@@ -27,7 +27,7 @@ void MemoryLimit::addPasses(OpPassManager &passes) const {
 
 /// As the flag takes it, and rounded up so that it is enough.
 static std::string formatLimit(uint64_t bytes) {
-  bool isLarge = bytes >= 1 << 20;
+  bool isLarge = bytes >= 10 << 20;
   uint64_t tenths = llvm::divideCeil(bytes * 10, isLarge ? 1 << 20 : 1 << 10);
   return llvm::formatv("{0}.{1}{2}", tenths / 10, tenths % 10,
                        isLarge ? "MiB" : "KiB");
