@@ -155,6 +155,11 @@ Tensor Masks::restrict(TensorBuilder &b, Value value, Keys keys, int depth) {
     return uniform;
   if (isa<UnaryOp, BinaryOp, CompareOp, SelectOp, CastOp>(op))
     return restrictPointwise(b, op, keys, depth);
+  if (auto iota = dyn_cast<IotaOp>(op)) {
+    Shape line(shape.size(), 1);
+    line[iota.getAxis()] = shape[iota.getAxis()];
+    return b.iota(line, iota.getAxis());
+  }
   if (isa<BroadcastOp>(op))
     return restrict(b, op->getOperand(0), keys, depth - 1);
   if (auto reshaped = dyn_cast<ReshapeOp>(op)) {

@@ -20,12 +20,20 @@ using namespace demi;
 using namespace demi::ir;
 using Pin = PlacementProblem::Pin;
 
-/// The heads that cuDNN can run and differentiate, on every GPU from sm_80 on.
-static constexpr int64_t headMultiple = 8, widestHead = 128;
-/// With wider heads the products outweigh the scores, and oneDNN's are faster.
-static constexpr int64_t widestHeadOnCPU = 256;
 /// No model has more ops than this between its scores and their softmax.
 static constexpr int maxDepth = 10;
+
+/// The heads that cuDNN can run and differentiate, on every GPU from sm_80 on.
+static bool suitsCuDNN(int64_t keys, int64_t width) {
+  return width % 8 == 0 && width <= 128 && keys > 1;
+}
+
+/// The CPU's operator runs any, but oneDNN's products are faster where the
+/// scores count for little: beside wide heads, or beside the many keys that it
+/// would lay out for a few queries, as in decoding.
+static bool paysOnCPU(int64_t queries, int64_t keys, int64_t width) {
+  return width <= 256 && queries >= std::min(keys, width);
+}
 
 /// The two sides of `x * c` or `x / c` for a positive number, or a null `x`.
 static std::pair<Value, double> matchScale(Operation *op) {
@@ -257,12 +265,11 @@ bool Recognizer::suits(Spelling &spelling) const {
   MatMulOp scores = spelling.scores;
   int64_t width =
       shapeOf(scores.getLhs()).end()[scores.getTransposeLhs() ? -2 : -1];
+  int64_t queries = shapeOf(scores).end()[-2], keys = shapeOf(scores).back();
   bool isSupported =
-      width == shapeOf(spelling.mix).back() && width > 0 &&
-      sizeOf(scores) > 0 &&
-      (isForCPU ? width <= widestHeadOnCPU
-                : width % headMultiple == 0 && width <= widestHead &&
-                      shapeOf(scores).back() > 1);
+      width == shapeOf(spelling.mix).back() && sizeOf(spelling.mix) > 0 &&
+      keys > 0 &&
+      (isForCPU ? paysOnCPU(queries, keys, width) : suitsCuDNN(keys, width));
   // A mask or a softmax is no hazard here: the library keeps scores in FP32.
   auto mayBeHalf = [&](Operation *op) {
     auto pin = op->getAttrOfType<StringAttr>(attr::pin);

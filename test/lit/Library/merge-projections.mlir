@@ -1,4 +1,8 @@
 // RUN: demi-opt %s --demi-merge-projections | FileCheck %s
+// RUN: demi-opt %s --demi-merge-projections="cpu precision=fp32" | FileCheck %s --check-prefix=CPU
+
+// None of these functions trains.
+// CPU-NOT: demi.concat
 
 !x = tensor<64x16xf32>
 !w = tensor<16x16xf32>
