@@ -34,9 +34,8 @@ static Diagnosis judgeAlone(const Fault &fault, bool isFull) {
 static std::string findFirstLarge(const Fault &fault, const Trace &exact) {
   const NodeList &makers = exact.makersOfLargeValues();
   auto first = std::ranges::find_first_of(makers.names(), fault.nodes);
-  return makers.contains(fault.node) && first != makers.names().end()
-             ? *first
-             : fault.node;
+  bool isAmongThem = makers.contains(fault.node) || fault.isOfProduct;
+  return isAmongThem && first != makers.names().end() ? *first : fault.node;
 }
 
 static Diagnosis judge(const Trace &own, const std::optional<Trace> &exact,

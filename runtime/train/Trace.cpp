@@ -114,6 +114,7 @@ size_t Trace::addFault(const LaunchT &launch, size_t output, const Value &value,
   fault.suspect = originOf(launch, output).suspect;
   fault.isHalfOverflow = launch.outputs[output]->type == ElementType::F16 &&
                          !value.contents.hasNaN;
+  fault.isOfProduct = launch.operation.AsMatMul() != nullptr;
   fault.nodes = launch.nodes;
   fault.nodesSoFar = nodes().size();
   fault.surroundings.add(launch.nodes);

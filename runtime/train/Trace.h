@@ -39,6 +39,8 @@ struct Fault {
   std::string suspect;
   /// Whether that output is FP16, and holds infinities but no NaN.
   bool isHalfOverflow = false;
+  /// Whether that output may hold those of several products, side by side.
+  bool isOfProduct = false;
   /// The launch's own nodes.
   std::vector<std::string> nodes;
   /// Those, and the nodes that make its half operands or read that output.
