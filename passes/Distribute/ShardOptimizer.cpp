@@ -41,7 +41,8 @@ public:
   explicit Sharder(ModuleOp module);
 
   /// Adds `prepare` and `update` entries for `ranks` ranks.
-  LogicalResult shardFor(int64_t ranks, Recipe recipe, bool decaysVectors);
+  LogicalResult shardFor(int64_t ranks, UpdateRecipe recipe,
+                         bool decaysVectors);
   /// Erases what those entries replace.
   void eraseWholeEntries();
 
@@ -147,7 +148,7 @@ void Sharder::addPrepareEntry(ArrayRef<Shard> shards, int64_t ranks) {
       fill(shard.halves, b.read(shard.masters));
 }
 
-LogicalResult Sharder::shardFor(int64_t ranks, Recipe recipe,
+LogicalResult Sharder::shardFor(int64_t ranks, UpdateRecipe recipe,
                                 bool decaysVectors) {
   SmallVector<Shard> shards;
   DenseMap<VariableOp, Shard> byMasters;

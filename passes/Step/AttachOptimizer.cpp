@@ -149,7 +149,7 @@ LogicalResult AttachOptimizer::finishPartialSteps(ArrayRef<func::FuncOp> steps,
 
 LogicalResult AttachOptimizer::attach(func::FuncOp step, Findings found,
                                       VariableTable &variables) {
-  Recipe recipe{optimizer, dynamicScale};
+  UpdateRecipe recipe{optimizer, dynamicScale};
   recipe.decays = [&](VariableOp weight) {
     return isDecayed(weight, decayBiasesAndNorms);
   };

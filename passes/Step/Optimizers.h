@@ -12,7 +12,7 @@
 namespace demi {
 
 /// How a step updates its weights, which may be shards of many.
-struct Recipe {
+struct UpdateRecipe {
   llvm::StringRef optimizer;
   bool dynamicScale = false;
   std::function<bool(ir::VariableOp weight)> decays = {};
@@ -38,7 +38,7 @@ public:
     ir::VariableTable &variables;
     /// An update takes effect only where this scalar is true.
     ir::Tensor apply;
-    const Recipe &recipe;
+    const UpdateRecipe &recipe;
 
     /// Writes `variable` unless the step is skipped. This is a `select`,
     /// because multiplying by zero would keep a NaN.

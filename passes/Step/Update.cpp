@@ -63,7 +63,7 @@ static Tensor clip(Tensor norm, Tensor limit) {
 
 LogicalResult demi::attachUpdate(func::FuncOp step, Findings found,
                                  VariableTable &variables,
-                                 const Recipe &recipe) {
+                                 const UpdateRecipe &recipe) {
   TensorBuilder &b = found.loss.builder();
   auto readControl = [&](StringRef name) {
     return b.read(variables.getControl(name, 0));

@@ -15,7 +15,7 @@ mlir::func::FuncOp buildEntry(mlir::MLIRContext *context, llvm::StringRef kind);
 /// and return the results of a `train` entry.
 mlir::LogicalResult attachUpdate(mlir::func::FuncOp step, Findings found,
                                  ir::VariableTable &variables,
-                                 const Recipe &recipe);
+                                 const UpdateRecipe &recipe);
 
 } // namespace demi
 

@@ -41,21 +41,13 @@ struct Gradient {
   int64_t count = 0;
 };
 
-struct BackwardMarker : OpBuilder::Listener {
-  void notifyOperationInserted(Operation *op, OpBuilder::InsertPoint) override {
-    if (!op->hasAttr(attr::backward))
-      op->setAttr(attr::backward, UnitAttr::get(op->getContext()));
-  }
-};
-
 /// Rewrites the gradients of tables with one width and as many indices.
 class Compactor {
 public:
   Compactor(func::FuncOp function, bool gpu)
       : gpu(gpu), epochs(numberEpochs(function.front())),
-        stacker(function.getContext(), &marker),
-        b(UnknownLoc::get(function.getContext()), function.getContext(),
-          &marker) {}
+        stacker(function.getContext()),
+        b(UnknownLoc::get(function.getContext()), function.getContext()) {}
 
   int getEpoch(const Gradient &gradient) const {
     return epochs.lookup(gradient.scatters.front());
@@ -64,6 +56,7 @@ public:
 
 private:
   bool savesBytes(ArrayRef<Gradient> group, int64_t rows) const;
+  Tensor flatten(const Gradient &gradient, unsigned operand);
   Tensor collect(ArrayRef<Gradient> group, unsigned operand,
                  ArrayRef<int64_t> shape);
   Tensor scatter(ArrayRef<Gradient> group, Tensor places, int64_t rows);
@@ -72,7 +65,6 @@ private:
 
   bool gpu;
   DenseMap<Operation *, int> epochs;
-  BackwardMarker marker;
   Stacker stacker;
   TensorBuilder b;
 };
@@ -110,13 +102,11 @@ bool Compactor::savesBytes(ArrayRef<Gradient> group, int64_t rows) const {
   return width >= narrowestRow && saved > spent;
 }
 
-/// That operand of all the group's scatters, end to end.
-Tensor Compactor::collect(ArrayRef<Gradient> group, unsigned operand,
-                          ArrayRef<int64_t> shape) {
-  SmallVector<Value> parts;
-  for (const Gradient &gradient : group)
-    for (Operation *scatter : gradient.scatters)
-      parts.push_back(scatter->getOperand(operand));
+/// That operand of a gradient's scatters, end to end.
+Tensor Compactor::flatten(const Gradient &gradient, unsigned operand) {
+  auto parts = llvm::map_to_vector(gradient.scatters, [&](Operation *scatter) {
+    return scatter->getOperand(operand);
+  });
   SmallVector<Tensor> runs;
   for (ArrayRef<Value> rest = parts; !rest.empty();) {
     ArrayRef<Value> run = rest.take_while(
@@ -125,7 +115,15 @@ Tensor Compactor::collect(ArrayRef<Gradient> group, unsigned operand,
     Tensor stacked = b.wrap(stacker.stack(run));
     runs.push_back(reshape(stacked, stacked.size()));
   }
-  return reshape(concat(runs, 0), shape);
+  return concat(runs, 0);
+}
+
+Tensor Compactor::collect(ArrayRef<Gradient> group, unsigned operand,
+                          ArrayRef<int64_t> shape) {
+  auto lists = llvm::map_to_vector(group, [&](const Gradient &gradient) {
+    return flatten(gradient, operand).value();
+  });
+  return reshape(b.wrap(stacker.stack(lists)), shape);
 }
 
 Tensor Compactor::scatter(ArrayRef<Gradient> group, Tensor places,

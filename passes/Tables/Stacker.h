@@ -21,9 +21,8 @@ bool commutesWithStacking(mlir::Operation *op);
 /// The old ones stay, and so may new ones that have no use.
 class Stacker {
 public:
-  explicit Stacker(mlir::MLIRContext *context,
-                   mlir::OpBuilder::Listener *listener = nullptr)
-      : b(mlir::UnknownLoc::get(context), context, listener) {}
+  explicit Stacker(mlir::MLIRContext *context)
+      : b(mlir::UnknownLoc::get(context), context) {}
 
   /// Null if the values have too little in common.
   mlir::Value tryStack(mlir::ValueRange values, int depth = 0);

@@ -22,6 +22,7 @@ namespace {
 /// picks out the indices that name them: so no two threads add to one element,
 /// and every sum is in the order of the indices.
 struct ScatterRows {
+  static constexpr int64_t leastCleared = 4096;
   int64_t extent, inner, indexCount;
 
   /// Fills the rows `first` to `last - 1` of one `[extent, inner]` matrix.
@@ -30,14 +31,24 @@ struct ScatterRows {
   fill(const float *__restrict updates, const int64_t *__restrict indices,
        float *__restrict result, int64_t first, int64_t last) const {
     int64_t width = IsScalar ? 1 : inner;
-    std::fill(result + first * width, result + last * width, 0.0F);
+    // Rows are cleared only as the indices get to them. Those of a stack of
+    // tables rise from table to table, and so find their rows in the cache.
+    int64_t cleared = first;
+    auto clearUpTo = [&](int64_t end) {
+      std::fill(result + cleared * width, result + end * width, 0.0F);
+      cleared = end;
+    };
     for (int64_t i = 0; i < indexCount; ++i) {
       int64_t row = resolveIndex(indices[i], extent);
-      if (row < first || row >= last)
-        continue;
+      if (row < first || row >= cleared) [[unlikely]] {
+        if (row < first || row >= last)
+          continue;
+        clearUpTo(std::min(last, row + 1 + leastCleared / width));
+      }
       for (int64_t j = 0; j < width; ++j)
         result[row * width + j] += updates[i * width + j];
     }
+    clearUpTo(last);
   }
 
   void operator()(void *const *buffers, int64_t begin, int64_t end) const {

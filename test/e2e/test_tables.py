@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from networks import Task, assert_follows, settings
+from ranks import Ranks
 from torch import nn
 
 ROWS = (90, 3, 200, 41, 150)
@@ -43,6 +44,13 @@ def task(tmp_path_factory):
     return task.export(tmp_path_factory.mktemp("tables"))
 
 
+def assert_same_training(run, expected):
+    assert_follows(run, expected, "fp32")
+    np.testing.assert_allclose(run.column("grad_norm"), expected.column("grad_norm"), rtol=1e-4)
+    for name, weight in expected.weights.items():
+        np.testing.assert_allclose(run.weights[name], weight, atol=1e-4, err_msg=name)
+
+
 @pytest.mark.parametrize(
     ("ours", "both"),
     [
@@ -52,11 +60,7 @@ def task(tmp_path_factory):
 )
 def test_every_row_moves_as_in_pytorch(demi, task, ours, both):
     run = task.train(demi, precision="fp32", dump="ir", **both | ours)
-    expected = task.train_in_pytorch(**both)
-    assert_follows(run, expected, "fp32")
-    np.testing.assert_allclose(run.column("grad_norm"), expected.column("grad_norm"), rtol=1e-4)
-    for name, weight in expected.weights.items():
-        np.testing.assert_allclose(run.weights[name], weight, atol=1e-4, err_msg=name)
+    assert_same_training(run, task.train_in_pytorch(**both))
     (planned,) = (demi.folder / "ir").glob("*-plan-memory.mlir")
     assert planned.read_text().count("demi.number_rows") >= 3
 
@@ -71,3 +75,8 @@ def test_a_bad_index_names_its_own_table(demi, task):
     data = replace(task, inputs=task.inputs | {"sparse": sparse}).save_data(demi.folder / "bad.npz")
     flags = ("--data", data, "--no-shuffle", "--precision", "fp32", *task.flags())
     demi.fails("train", task.path, *flags, says=("/large.3/Gather", "41", "row 5"))
+
+
+def test_sharded_ranks_follow_pytorch(demi, task):
+    run = task.train(Ranks(demi, 2), precision="fp32", shard_optimizer=True)
+    assert_same_training(run, task.train_in_pytorch())

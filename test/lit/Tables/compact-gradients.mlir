@@ -13,7 +13,7 @@
 // CHECK:       %[[NUMBERS:.*]] = demi.number_rows {{.*}} -> tensor<900xi64>
 // CHECK:       %[[PLACES:.*]] = demi.lookup %[[NUMBERS]][
 // CHECK:       %[[SUMS:.*]] = demi.scatter_add %{{.*}}[%[[PLACES]]] {{.*}} -> tensor<7x16xf32>
-// CHECK:       demi.gather %[[SUMS]][%[[NUMBERS]]] axis 0 {demi.backward, demi.spreads}
+// CHECK:       demi.gather %[[SUMS]][%[[NUMBERS]]] axis 0 {demi.spreads}
 func.func @a_large_table_has_a_compact_gradient(%u: !updates, %i: !ids) -> (!large {demi.gradient = @w}) {
   %0 = demi.scatter_add %u[%i] axis 0 : !updates, !ids -> !large
   return %0 : !large
@@ -21,7 +21,7 @@ func.func @a_large_table_has_a_compact_gradient(%u: !updates, %i: !ids) -> (!lar
 
 // The norm must then read the sum.
 // CHECK-LABEL: @a_tied_table_adds_it_to_the_rest
-// CHECK:       %[[SPREAD:.*]] = demi.gather {{.*}} axis 0 {demi.backward} :
+// CHECK:       %[[SPREAD:.*]] = demi.gather {{.*}} axis 0 :
 // CHECK:       demi.binary add %[[SPREAD]], %arg2
 func.func @a_tied_table_adds_it_to_the_rest(%u: !updates, %i: !ids, %g: !large) -> (!large {demi.gradient = @w}) {
   %0 = demi.scatter_add %u[%i] axis 0 : !updates, !ids -> !large
