@@ -61,3 +61,21 @@ def test_it_drops_what_the_spelled_out_attention_drops(demi, tmp_path):
     spelled = task.train(demi, precision="fp32", no_fused_attention=True)
     assert_same_run(fused, spelled)
     assert fused.report["kernels"]["library"] < spelled.report["kernels"]["library"]
+
+
+def test_a_row_of_minus_infinity_is_the_softmaxs_fault(demi, tmp_path):
+    task = decoder(tmp_path, lambda scores, keep: scores.masked_fill(~keep, -torch.inf))
+    overflow = task.train(demi, precision="bf16", steps=1).log[0]["overflow"]
+    assert (overflow["cause"], overflow["node"]) == ("model", "/Softmax")
+
+
+def test_one_of_three_merged_projections_is_widened(demi, tmp_path):
+    task = decoder(tmp_path, MASKS["added"])
+    # Only the data tells that v is too large.
+    task.inputs["x"] *= 1e3
+    with torch.no_grad():
+        task.module.projections[2].weight *= 30
+        task.module.head.weight /= 3e4
+    run = task.export(tmp_path).train(demi, precision="fp16", steps=1)
+    assert not run.skipped
+    assert run.log[0]["overflow"]["node"] == "/projections.2/MatMul"
