@@ -33,28 +33,36 @@ static void gateOnNormalizedValues(func::FuncOp function) {
   }
 }
 
-static bool isScalarOrRowFlag(Value value) {
-  return sizeOf(value) == 1 ||
-         (elementTypeOf(value).isInteger(1) && shapeOf(value).back() == 1);
-}
-
-/// Moves to the front each scalar, and each flag of a row, that waits for no
-/// library call: the count of labels, say, and which of them count. It would
-/// otherwise share a kernel with the sum of the losses, and so keep their
-/// gradient out of the kernel that computes them.
+/// Moves to the front each scalar that waits for no library call, such as the
+/// count of labels, and each number for a row that needs no row of floats, such
+/// as whether its label counts. They would otherwise share a kernel with the
+/// sum of the losses, and so keep their gradient out of the kernel that
+/// computes them.
 static void hoistEarlyScalars(Block &body) {
   llvm::SetVector<Operation *> early;
   auto isEarly = [&](Value value) {
     return !value.getDefiningOp() || early.contains(value.getDefiningOp());
   };
-  for (Operation &op : body.without_terminator())
-    if (!op.hasTrait<LibraryCall>() && op.getNumResults() == 1 &&
-        llvm::all_of(op.getOperands(), isEarly))
-      early.insert(&op);
+  DenseSet<Value> fromRows;
+  auto needsRows = [&](Value value) {
+    return sizeOf(value) > 1 && (fromRows.contains(value) ||
+                                 (isFloat(value) && shapeOf(value).back() > 1));
+  };
+  for (Operation &op : body.without_terminator()) {
+    if (op.hasTrait<LibraryCall>() || op.getNumResults() != 1 ||
+        !llvm::all_of(op.getOperands(), isEarly))
+      continue;
+    early.insert(&op);
+    if (llvm::any_of(op.getOperands(), needsRows))
+      fromRows.insert(op.getResult(0));
+  }
 
   DenseSet<Operation *> hoisted;
   for (Operation *op : llvm::reverse(early)) {
-    if (!hoisted.contains(op) && !isScalarOrRowFlag(op->getResult(0)))
+    Value value = op->getResult(0);
+    bool isSmall =
+        sizeOf(value) == 1 || (shapeOf(value).back() == 1 && !needsRows(value));
+    if (!isSmall && !hoisted.contains(op))
       continue;
     for (Value operand : op->getOperands())
       hoisted.insert(operand.getDefiningOp());

@@ -54,3 +54,18 @@ func.func @cross_entropy_and_its_gradient_share_each_power(%x: tensor<4x4xf32>, 
   %2 = demi.reshape %1 : tensor<1x1xf32> -> tensor<f32>
   return %2 : tensor<f32>
 }
+
+// -----
+
+!x = tensor<4x4xf32>
+!rows = tensor<4x1xf32>
+// CHECK-LABEL: @a_rows_weight_comes_first_and_its_maximum_does_not
+// CHECK:       demi.unary sqrt
+// CHECK:       demi.matmul
+// CHECK:       demi.block_reduce max
+func.func @a_rows_weight_comes_first_and_its_maximum_does_not(%x: !x, %weights: !rows) -> (!x, !rows, !rows) {
+  %0 = demi.matmul %x, %x : !x, !x -> !x
+  %1 = demi.reduce max %x : !x -> !rows
+  %2 = demi.unary sqrt %weights : !rows
+  return %0, %1, %2 : !x, !rows, !rows
+}
