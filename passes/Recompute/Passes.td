@@ -31,7 +31,7 @@ def LimitScratch : Pass<"demi-limit-scratch", "::mlir::ModuleOp"> {
     `demi-plan-memory` needs at most `bytes` of scratch, or else the smallest.
 
     Pointwise ops, products, attention and pooling can be repeated, each once.
-    Like `demi-recompute`, it runs after `demi-fuse` and changes no result.
+    Like `demi-recompute`, it runs after `demi-fuse`, and copies are exact.
   }];
   let options = [Recompute_GPU,
     Option<"bytes", "bytes", "int64_t", "0", "The most scratch for an entry">];
