@@ -10,9 +10,9 @@
 #include "runtime/format/Error.h"
 #include "runtime/format/FileDescriptor.h"
 #include "runtime/format/OutputFile.h"
-#include "runtime/format/Sharding.h"
 #include "runtime/format/Text.h"
 #include "runtime/format/Validation.h"
+#include "runtime/format/Versions.h"
 
 #include <algorithm>
 #include <array>
@@ -30,8 +30,6 @@ namespace {
 
 constexpr std::array<char, 8> magic = {'D',  'E',  'M',    'I',
                                        '\r', '\n', '\x1a', '\0'};
-/// Version 2 adds collectives and shards.
-constexpr uint64_t firstVersion = 1, latestVersion = 2;
 
 struct Header {
   // Every version starts with these two.
@@ -247,15 +245,6 @@ Program readProgram(const std::filesystem::path &path) {
 bool isProgramFile(const std::filesystem::path &path) {
   std::error_code error;
   return is_regular_file(path, error) && Reader(path).startsWithMagic();
-}
-
-/// So that older runtimes read all that they can, and tell the rest from
-/// damage.
-static uint64_t findOldestVersion(const format::DescriptionT &description) {
-  bool servesRanks = std::ranges::any_of(description.entries, [](auto &entry) {
-    return entry->ranks != 0 || !findCollectives(*entry).empty();
-  });
-  return servesRanks ? latestVersion : firstVersion;
 }
 
 void writeProgram(const Program &program, const std::filesystem::path &path) {
