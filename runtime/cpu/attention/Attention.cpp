@@ -162,8 +162,9 @@ void Attention::runTask(const Operands &operands, std::byte *workspace,
   task.blockStep = parts;
   if (problem.isBackward) {
     task.dy = ofGroup(operands.dy);
-    std::tie(task.dk, task.dv) =
-        std::tuple_cat(sumsAt(workspace, parts > 1 ? index : thread));
+    auto [dk, dv] = sumsAt(workspace, parts > 1 ? index : thread);
+    task.dk = dk;
+    task.dv = dv;
   }
 
   code.run(problem, task, Tiles(problem, workspace + thread * tileBytes));

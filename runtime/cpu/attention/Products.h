@@ -94,10 +94,11 @@ private:
     for (int64_t column = 0; column < sizes.columns;) {
       // A lone vector has too few sums in flight, so four are cut in half.
       int64_t left = (sizes.columns - column) / lanes;
-      int64_t vectors = left == 4 ? 2 : left < 3 ? left : 3;
-      (vectors == 3   ? runPanel<AddsTransposed, 3>
-       : vectors == 2 ? runPanel<AddsTransposed, 2>
-                      : runPanel<AddsTransposed, 1>)(lhs, rhs.from(0, column),
+      constexpr int64_t most = Isa::registerVectors;
+      int64_t vectors = left == 4 ? 2 : left < most ? left : most;
+      (vectors == most ? runPanel<AddsTransposed, most>
+       : vectors == 2  ? runPanel<AddsTransposed, 2>
+                       : runPanel<AddsTransposed, 1>)(lhs, rhs.from(0, column),
                                                      result.from(0, column),
                                                      sizes.rows, depth);
       column += vectors * lanes;

@@ -17,17 +17,17 @@
 
 namespace demi::cpu::attention {
 
-/// For 16 registers.
+/// A product keeps so many rows and vectors of sums in registers. Of AVX2's 16,
+/// clang would spill one of 12 sums.
 struct EightLanes {
-  static constexpr int lanes = 8, registerRows = 4;
+  static constexpr int lanes = 8, registerRows = 4, registerVectors = 2;
   using Floats = float __attribute__((vector_size(32)));
   using Bits = uint32_t __attribute__((vector_size(32)));
   using Ints = int32_t __attribute__((vector_size(32)));
 };
 
-/// For 32 registers.
 struct SixteenLanes {
-  static constexpr int lanes = 16, registerRows = 8;
+  static constexpr int lanes = 16, registerRows = 8, registerVectors = 3;
   using Floats = float __attribute__((vector_size(64)));
   using Bits = uint32_t __attribute__((vector_size(64)));
   using Ints = int32_t __attribute__((vector_size(64)));
