@@ -73,7 +73,8 @@ struct Spelling {
     double getFill() const {
       return *getSplatValue(op->getOperand(3 - side)) * factor;
     }
-    Value buildTerm() const;
+    /// A `select` keeps the `earlier` term, if any, where it keeps the score.
+    Value buildTerm(Value earlier = nullptr) const;
   };
 
   MatMulOp scores, mix;
@@ -87,11 +88,16 @@ struct Spelling {
 
   static std::optional<Spelling> match(SoftmaxOp softmax);
 
-  /// Whether hidden scores end up replaced by a finite number. That differs
-  /// from adding it only in a row that is wholly hidden.
+  /// Whether a mask replaces scores by a finite number. That differs from
+  /// adding it only in a row that is wholly hidden.
   bool fills() const {
-    return !masks.empty() && isa<SelectOp>(masks.back().op) &&
-           std::isfinite(masks.back().getFill());
+    return llvm::any_of(masks, [](const Mask &mask) {
+      return isa<SelectOp>(mask.op) && std::isfinite(mask.getFill());
+    });
+  }
+  bool adds() const {
+    return llvm::any_of(
+        masks, [](const Mask &mask) { return isa<BinaryOp>(mask.op); });
   }
 
 private:
@@ -99,13 +105,15 @@ private:
 };
 } // namespace
 
-Value Spelling::Mask::buildTerm() const {
+Value Spelling::Mask::buildTerm(Value earlier) const {
   TensorBuilder b(op);
   Tensor source = b.wrap(getSource());
   if (auto binary = dyn_cast<BinaryOp>(op))
     return source * (binary.getKind() == BinaryKind::Sub ? -factor : factor);
   double fill = getFill();
-  return side == 1 ? select(source, 0.0, fill) : select(source, fill, 0.0);
+  Tensor kept = earlier ? reshape(b.wrap(earlier), shapeOf(op->getResult(0)))
+                        : b.splat(0, typeOf(op->getResult(0)));
+  return side == 1 ? select(source, kept, fill) : select(source, fill, kept);
 }
 
 bool Spelling::matchScores(Value value, double factor, int depth) {
@@ -315,10 +323,19 @@ static bool hasFaultyGradient(int64_t queries, int64_t keys, bool hasBias) {
 FailureOr<Masks::Form> Recognizer::buildMask(TensorBuilder &b,
                                              const Spelling &spelling,
                                              ArrayRef<int64_t> scores) {
-  auto terms = llvm::map_to_vector(spelling.masks,
-                                   std::mem_fn(&Spelling::Mask::buildTerm));
-  if (isForCPU)
-    return masks.simplifyExactly(b, terms, scores);
+  // A finite fill replaces an earlier one, where their sum could be -inf.
+  bool replaces = isForCPU && spelling.fills() && !spelling.adds();
+  SmallVector<Value, 2> terms;
+  for (const Spelling::Mask &mask : spelling.masks)
+    terms.push_back(mask.buildTerm(
+        replaces && !terms.empty() ? terms.pop_back_val() : Value()));
+  if (isForCPU) {
+    Masks::Form form = masks.simplifyExactly(b, terms, scores);
+    // One bias cannot tell the scores that it replaces from those it adds to.
+    if (form.bias && spelling.fills() && spelling.adds())
+      return failure();
+    return form;
+  }
   Masks::Form form = masks.simplifyForHalf(b, terms, scores);
   if (isTraining &&
       hasFaultyGradient(scores[2], scores[3], form.bias != nullptr))

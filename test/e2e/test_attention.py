@@ -14,6 +14,7 @@ PAST = torch.ones(LENGTH, LENGTH).tril() > 0
 MASKS = {
     "added": lambda scores, keep: scores + torch.where(keep & PAST, 0.0, LOWEST),
     "filled": lambda scores, keep: scores.masked_fill(~(keep & PAST), -1e9),
+    "filled-twice": lambda s, keep: s.masked_fill(~PAST, LOWEST).masked_fill(~keep, LOWEST),
 }
 
 

@@ -38,14 +38,14 @@ func.func @a_finite_causal_mask_alone_is_a_flag(%q: !q) -> !q {
 
 // CHECK-LABEL: @beside_padding_it_is_part_of_the_bias
 // CHECK:       demi.attention {{.*}} {bias_fills, full_bias, {{.*}}, tensor<2x1x4x4xf32>) ->
-func.func @beside_padding_it_is_part_of_the_bias(%q: !q, %row: !row) -> !q {
+func.func @beside_padding_it_is_part_of_the_bias(%q: !q, %keep: tensor<2x1x1x4xi1>) -> !q {
   %query = demi.iota axis 2 : !positions
   %key = demi.iota axis 3 : !positions
   %seen = demi.compare le %key, %query : !positions
   %hidden = demi.constant dense<-1.0e9> : !s
-  %mask = demi.broadcast %row : !row -> !s
+  %mask = demi.broadcast %keep : tensor<2x1x1x4xi1> -> !flags
   %0 = demi.matmul %q, %q {transpose_rhs} : !q, !q -> !s
-  %1 = demi.binary add %0, %mask : !s
+  %1 = demi.select %mask, %0, %hidden : !s
   %2 = demi.select %seen, %1, %hidden : !s
   %3 = demi.softmax %2 : !s
   %4 = demi.matmul %3, %q : !s, !q -> !q
@@ -59,6 +59,23 @@ func.func @unless_it_is_infinite(%q: !q, %row: !row) -> !q {
   %key = demi.iota axis 3 : !positions
   %seen = demi.compare le %key, %query : !positions
   %hidden = demi.constant dense<0xFF800000> : !s
+  %mask = demi.broadcast %row : !row -> !s
+  %0 = demi.matmul %q, %q {transpose_rhs} : !q, !q -> !s
+  %1 = demi.binary add %0, %mask : !s
+  %2 = demi.select %seen, %1, %hidden : !s
+  %3 = demi.softmax %2 : !s
+  %4 = demi.matmul %3, %q : !s, !q -> !q
+  return %4 : !q
+}
+
+// CHECK-LABEL: @one_bias_cannot_both_fill_and_add
+// CHECK-NOT:   demi.attention
+// CHECK:       return
+func.func @one_bias_cannot_both_fill_and_add(%q: !q, %row: !row) -> !q {
+  %query = demi.iota axis 2 : !positions
+  %key = demi.iota axis 3 : !positions
+  %seen = demi.compare le %key, %query : !positions
+  %hidden = demi.constant dense<-1.0e9> : !s
   %mask = demi.broadcast %row : !row -> !s
   %0 = demi.matmul %q, %q {transpose_rhs} : !q, !q -> !s
   %1 = demi.binary add %0, %mask : !s
