@@ -150,14 +150,13 @@ static_assert(llvm::to_underlying(format::Role::MAX) == getMaxEnumValForRole());
 static std::vector<std::string> listSourceNodes(Operation *launch) {
   llvm::SetVector<StringAttr> names;
   launch->walk([&](Operation *op) {
-    // A lookup or a scatter may stand for those of many nodes.
-    SmallVector<Location, 1> locations = {op->getLoc()};
-    if (auto several = dyn_cast<FusedLoc>(op->getLoc());
-        several && isa<LookupOp, ScatterAddOp>(op))
-      llvm::append_range(locations, several.getLocations());
-    for (Location loc : locations)
+    // A library call may stand for many nodes.
+    op->getLoc()->walk([&](Location loc) {
       if (SourceNode node = SourceNode::at(loc))
         names.insert(node.name);
+      return op->hasTrait<LibraryCall>() ? WalkResult::advance()
+                                         : WalkResult::interrupt();
+    });
   });
   std::vector<std::string> nodes;
   llvm::append_range(nodes, llvm::map_range(names, getString));

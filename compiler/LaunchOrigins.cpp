@@ -82,6 +82,10 @@ void LaunchOrigins::visit(Operation *op) {
   }
   for (Value each : op->getResults())
     facts[each] = found;
+  // A row that is wholly hidden has its mask for a statistic.
+  if (auto attention = dyn_cast<AttentionOp>(op);
+      attention && attention.getStatistics())
+    facts[attention.getStatistics()].masks = true;
 }
 
 format::OriginT LaunchOrigins::describe(Value output) const {

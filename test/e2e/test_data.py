@@ -276,3 +276,15 @@ def test_large_data_is_mapped(program, tmp_path, demi_run):
         [*limited, "train", program, *flags], capture_output=True, text=True, check=True
     )
     assert f"{rows} samples" in result.stdout
+
+
+def test_threads_share_a_batch_and_name_its_first_bad_row(demi, tmp_path):
+    rows = 9001
+    data = linear.samples(2 * rows)
+    data["x"][[rows + 4000, rows + 8000], 0] = np.inf
+    linear.save_model(tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", x=data["x"].astype(np.float16), labels=data["labels"])
+    flags = ["--data", "data.npz", "--no-shuffle", "--batch-size", rows, "--threads", 3]
+    first, second = linear.logged(demi, "model.onnx", *flags, *linear.SGD)
+    assert first["loss"] == pytest.approx(linear.loss(data["x"][:rows], data["labels"][:rows]), 1e-5)
+    assert second["overflow"]["row"] == rows + 4000

@@ -67,7 +67,8 @@ def page_of(demi, *arguments):
 
 def test_only_a_program_has_kernels_and_memory(demi):
     converted, compiled = report_of(demi, *OPTIMIZE), report_of(demi, *COMPILE)
-    assert compiled.keys() - converted.keys() == {"kernels", "peak_bytes", "trained", "untrained"}
+    of_programs = {"kernels", "peak_bytes", "recomputation", "trained", "untrained"}
+    assert compiled.keys() - converted.keys() == of_programs
     assert converted.keys() - compiled.keys() == {"weight_bytes"}
     size = sum(weight.nbytes for weight in WEIGHTS.values())
     assert converted["weight_bytes"] == {"before": size, "after": size // 2}

@@ -8,7 +8,7 @@ target_compile_options(DemiTestPrograms PRIVATE $<$<CONFIG:Release>:-O1>)
 add_dependencies(DemiTestPrograms DemiTestKernels)
 
 demi_add_unit_test(runtime-test
-  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp KernelRunTest.cpp
+  CudaFormatTest.cpp DependenciesTest.cpp FormatTest.cpp KernelRunTest.cpp LoadingTest.cpp
   ProfilerTest.cpp OperatorTest.cpp PackingTest.cpp RankFormatTest.cpp RuntimeTest.cpp)
 target_include_directories(runtime-test SYSTEM PRIVATE ${DEMI_XXHASH_INCLUDE_DIR})
 target_link_libraries(runtime-test PRIVATE DemiTestPrograms DNNL::dnnl)

@@ -11,8 +11,13 @@ extern "C" void addHalf(void *const *buffers, int64_t begin, int64_t end) {
         static_cast<float *>(buffers[0])[i] / 2;
 }
 
-/// () -> the thread that did each task.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" void GOMP_barrier();
+
+/// () -> the thread that did each task. There must be one for each thread. It
+/// waits for them all, since a quick thread would take a late one's task.
 extern "C" void recordThread(void *const *buffers, int64_t begin, int64_t end) {
+  GOMP_barrier();
   for (int64_t i = begin; i < end; ++i)
     static_cast<int64_t *>(buffers[0])[i] = syscall(SYS_gettid);
 }

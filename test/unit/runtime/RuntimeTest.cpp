@@ -59,7 +59,8 @@ TEST_CASE("each task of a kernel runs once") {
 TEST_CASE("tasks are shared among the threads asked for") {
   int threads = GENERATE(1, 3);
   std::vector<double> ids =
-      run(kernel("recordThread", 12), {}, {{I64, {12}}}, threads)[0].values;
+      run(kernel("recordThread", threads), {}, {{I64, {threads}}}, threads)[0]
+          .values;
   CHECK(std::ssize(std::set(ids.begin(), ids.end())) == threads);
   CHECK(
       run(kernel("recordThread", 1), {}, {{I64, {1}}}, threads)[0].values[0] ==
