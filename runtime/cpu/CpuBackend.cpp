@@ -42,9 +42,10 @@ class CpuExecutable final : public Executable {
 public:
   CpuExecutable(const EntryT &entry, std::vector<BoundLaunch> boundLaunches,
                 Exchanges exchanges, const Pages &workspace, int threads,
-                std::shared_ptr<Profiler> profiler, PackedWeights *spoiled)
+                std::shared_ptr<Profiler> profiler, PackedWeights &packed)
       : launches(std::move(boundLaunches)), exchanges(std::move(exchanges)),
-        workspace(workspace), threads(threads), spoiled(spoiled) {
+        workspace(workspace), threads(threads), packed(packed),
+        spoils(PackedWeights::isSpoiledBy(entry)) {
     if (!CallRecorder::isWanted(profiler.get()))
       return;
     std::vector<std::string> implementations;
@@ -59,8 +60,7 @@ public:
   void run() override {
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
-    if (spoiled)
-      spoiled->expire();
+    packed.beginCall(spoils);
     if (recorder)
       return runTimed();
     for (size_t i = 0; i < launches.size();)
@@ -71,8 +71,8 @@ public:
   void runLaunch(size_t index) {
     TeamScope team(threads);
     FlushDenormalsScope flushDenormals;
-    if (spoiled)
-      spoiled->expire();
+    if (index == 0)
+      packed.beginCall(spoils);
     start(index);
     exchanges.finish();
   }
@@ -115,8 +115,8 @@ private:
   /// The back end's, which moves when a later entry needs more of it.
   const Pages &workspace;
   int threads;
-  /// Null unless a call may change weights that are kept there.
-  PackedWeights *spoiled;
+  PackedWeights &packed;
+  bool spoils;
   std::optional<CallRecorder> recorder;
 };
 
@@ -277,9 +277,9 @@ std::unique_ptr<Executable> CpuBackend::instantiate(const EntryT &entry) {
   Exchanges exchanges(entry, ranks.get(), [this](const BufferT &buffer) {
     return address(buffer);
   });
-  return std::make_unique<CpuExecutable>(
-      entry, std::move(launches), std::move(exchanges), workspace, teamSize,
-      profiler, spoils ? &packedWeights : nullptr);
+  return std::make_unique<CpuExecutable>(entry, std::move(launches),
+                                         std::move(exchanges), workspace,
+                                         teamSize, profiler, packedWeights);
 }
 
 static void checkFeatures(const DescriptionT &description) {

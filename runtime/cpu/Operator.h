@@ -13,6 +13,11 @@ namespace demi::cpu {
 
 class PackedWeights;
 
+inline size_t roundToCacheLines(size_t bytes) {
+  constexpr size_t cacheLine = 64;
+  return (bytes + cacheLine - 1) / cacheLine * cacheLine;
+}
+
 /// An operation at fixed types and shapes. It keeps no address between runs, so
 /// launches that differ only in their buffers' places share one.
 class Operator {

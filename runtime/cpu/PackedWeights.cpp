@@ -19,7 +19,9 @@ public:
         addresses(bufferCount), bytes(bytes), copies(copies), owner(owner) {}
 
   void run(void *const *buffers, std::byte *workspace) override {
-    Copy &copy = copies[buffers[1]];
+    // A program that is called once is not to pay for the memory.
+    Copy passing = {workspace + stageBytes()};
+    Copy &copy = owner.unspoiledCalls > 1 ? copies[buffers[1]] : passing;
     if (!copy.data)
       copy.data = owner.allocate(bytes);
     if (copy.version != owner.version) {
@@ -32,14 +34,17 @@ public:
     product->run(addresses.data(), workspace);
   }
 
-  size_t workspaceBytes() const override {
-    return std::max(pack->workspaceBytes(), product->workspaceBytes());
-  }
+  size_t workspaceBytes() const override { return stageBytes() + bytes; }
   std::string implementation() const override {
     return "kept weights, " + product->implementation();
   }
 
 private:
+  size_t stageBytes() const {
+    return roundToCacheLines(
+        std::max(pack->workspaceBytes(), product->workspaceBytes()));
+  }
+
   std::unique_ptr<Operator> pack, product;
   std::vector<void *> addresses;
   size_t bytes;
@@ -48,8 +53,8 @@ private:
 };
 
 std::byte *PackedWeights::allocate(size_t bytes) {
-  constexpr size_t cacheLine = 64, leastChunkBytes = 32 << 20;
-  bytes = (bytes + cacheLine - 1) / cacheLine * cacheLine;
+  constexpr size_t leastChunkBytes = 32 << 20;
+  bytes = roundToCacheLines(bytes);
   if (bytes > bytesLeft)
     bytesLeft = chunks.emplace_back(std::max(bytes, leastChunkBytes)).size();
   std::byte *start = chunks.back().data() + chunks.back().size() - bytesLeft;

@@ -1,8 +1,9 @@
 //===- PackedWeights.h - Weights kept as oneDNN wants them ------*- C++ -*-===//
 //
 // A program that only runs forward would widen and reorder the same weights on
-// every call. This keeps the results. It does so for half copies alone, since
-// only launches write those, whereas the host may write a weight at any time.
+// every call. From its second call on, this keeps the results. It does so for
+// half copies alone, since only launches write those, whereas the host may
+// write a weight at any time.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,10 +23,13 @@ public:
   /// Takes note of a program, and of each that extends it.
   void survey(const format::DescriptionT &description);
 
-  /// Whether the entry may write a half copy. Each call of one that does must
-  /// `expire` what has been packed.
+  /// Whether the entry may write a half copy.
   static bool isSpoiledBy(const format::EntryT &entry);
-  void expire() { ++version; }
+  /// Each call of an entry starts with this.
+  void beginCall(bool spoils) {
+    version += spoils;
+    unspoiledCalls = spoils ? 0 : unspoiledCalls + 1;
+  }
 
   /// Whether the launch is a product whose weights are worth keeping. Its entry
   /// must not spoil them.
@@ -54,7 +58,7 @@ private:
   std::vector<Pages> chunks;
   size_t bytesLeft = 0;
   std::map<std::string, Copies> copiesByLayout;
-  uint64_t version = 1;
+  uint64_t version = 1, unspoiledCalls = 0;
   /// The offsets of the half copies.
   std::set<uint64_t> halfCopies;
   uint64_t halfBytes = 0;

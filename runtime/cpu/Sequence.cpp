@@ -7,9 +7,8 @@
 namespace demi::cpu {
 
 Sequence::Place Sequence::addTemporary(size_t bytes) {
-  constexpr size_t cacheLine = 64;
   Place place = {std::nullopt, temporaryBytes};
-  temporaryBytes += (bytes + cacheLine - 1) / cacheLine * cacheLine;
+  temporaryBytes += roundToCacheLines(bytes);
   return place;
 }
 

@@ -143,12 +143,14 @@ TEST_CASE("kept weights follow their half copies") {
     runtime.prepare();
     store(x, runtime.bytes(rows));
     store(pixels, runtime.bytes(picture));
-    for (int call = 0; call < 2; ++call) {
+    for (int call = 0; call < 3; ++call) {
       runtime.call(*runtime.entries(EntryKind::Run).at(0));
       for (size_t i = 0; i < results.size(); ++i)
         CHECK(difference({type, expected[i].shape,
                           load(type, runtime.bytes(results[i]))},
                          expected[i]) == "");
+      if (call == 0)
+        continue;
       // No user does this. It shows that the next call reads what was kept.
       for (const BufferT &copy : copies)
         store({type, square}, runtime.bytes(copy));
