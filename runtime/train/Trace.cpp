@@ -94,6 +94,8 @@ Trace::Inheritance Trace::readOperands(const LaunchT &launch,
     const Value &operand = valueAt(*input, peek);
     noteReader(operand, launch);
     inherited.masks |= operand.isMask && launch.operation.AsKernel();
+    if (isHalf(*input))
+      inherited.halfMakers.push_back(operand.node);
     if (operand.blame && (!blamed || rank(&operand) < rank(blamed)))
       blamed = &operand;
     if (!operand.nearestNode.empty() &&
@@ -108,7 +110,7 @@ Trace::Inheritance Trace::readOperands(const LaunchT &launch,
 }
 
 size_t Trace::addFault(const LaunchT &launch, size_t output, const Value &value,
-                       const Runtime::Peek &peek) {
+                       const Inheritance &inherited) {
   Fault &fault = faults.emplace_back();
   fault.node = value.nearestNode;
   fault.suspect = originOf(launch, output).suspect;
@@ -118,9 +120,8 @@ size_t Trace::addFault(const LaunchT &launch, size_t output, const Value &value,
   fault.nodes = launch.nodes;
   fault.nodesSoFar = nodes().size();
   fault.surroundings.add(launch.nodes);
-  for (const auto &input : launch.inputs)
-    if (isHalf(*input) && !fault.isHalfOverflow)
-      fault.surroundings.add(valueAt(*input, peek).node);
+  if (!fault.isHalfOverflow)
+    fault.surroundings.add(inherited.halfMakers);
   return faults.size() - 1;
 }
 
@@ -147,7 +148,7 @@ void Trace::observe(const LaunchT &launch, const Runtime::Peek &peek) {
       // Later outputs of a kernel may have been computed from this one.
       value.isSource = !inherited.blame;
       if (value.isSource)
-        inherited.blame = addFault(launch, i, value, peek);
+        inherited.blame = addFault(launch, i, value, inherited);
       value.blame = inherited.blame;
     }
     record(origin, buffer, value.contents, value.isMask);

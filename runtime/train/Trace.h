@@ -101,6 +101,8 @@ private:
     std::optional<size_t> blame;
     std::string nearestNode;
     bool masks = false;
+    /// The nodes of its half operands, which an output may overwrite.
+    std::vector<std::string> halfMakers;
   };
 
   Value &valueAt(const format::BufferT &buffer, const Runtime::Peek &peek);
@@ -108,7 +110,7 @@ private:
                            const Runtime::Peek &peek);
   void noteReader(const Value &operand, const format::LaunchT &launch);
   size_t addFault(const format::LaunchT &launch, size_t output,
-                  const Value &value, const Runtime::Peek &peek);
+                  const Value &value, const Inheritance &inherited);
   void observe(const format::LaunchT &launch, const Runtime::Peek &peek);
   void observeHalfGradients(const format::LaunchT &launch,
                             const Runtime::Peek &peek);
