@@ -10,7 +10,6 @@
 
 #include "runtime/cpu/Convolution.h"
 #include "runtime/cpu/Sequence.h"
-#include "runtime/cpu/Threads.h"
 #include "runtime/format/Buffer.h"
 
 #include <algorithm>
@@ -113,9 +112,9 @@ static std::unique_ptr<Operator> createWeightGradient(const ConvolutionT &op,
       createTransposition(x.type, source.type, starts, x.strides[0]),
       {{0}, lined});
 
-  constexpr int64_t outputUnit = 64, elementsPerThread = 1 << 17;
+  constexpr int64_t outputUnit = 64, cachedElements = 1 << 18;
   int64_t taps = elementCount(spatialAxes(dw)), filterSize = inputs * taps;
-  int64_t units = elementsPerThread * countTeam() / (filterSize * outputUnit);
+  int64_t units = cachedElements / (filterSize * outputUnit);
   int64_t step = std::min(outputs, std::max<int64_t>(units, 1) * outputUnit);
   Sequence::Place sums =
       sequence->addTemporary(step * filterSize * sizeof(float));
