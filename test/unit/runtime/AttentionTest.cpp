@@ -3,6 +3,7 @@
 #include "runtime/cpu/attention/Attention.h"
 #include "runtime/cpu/Threads.h"
 #include "runtime/cpu/attention/TaskRunner.h"
+#include "runtime/format/CpuFeatures.h"
 #include "runtime/format/Text.h"
 #include "test/unit/runtime/Programs.h"
 
@@ -37,9 +38,12 @@ constexpr InstructionSet widePairs = TaskRunner<WidePairs>::describe("pairs");
 
 /// Null stands for this processor's, run as a launch of a program.
 std::vector<const InstructionSet *> instructionSetsFor(ElementType type) {
-  if (type == BF16)
-    return {nullptr, &wide, &widePairs};
-  return {nullptr, &wide};
+  if (type != BF16)
+    return {nullptr, &wide};
+  // The runtime would take it only on one maker's processors.
+  if (hostHasFeature("avx512bf16"))
+    return {nullptr, &avx512BF16, &wide, &widePairs};
+  return {nullptr, &wide, &widePairs};
 }
 
 /// As the documentation of `demi.random` has it.
