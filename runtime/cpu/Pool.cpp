@@ -76,16 +76,22 @@ private:
   struct Tensors {
     void *source, *result, *choices;
   };
-  /// A position of the result: its sample, and its coordinates within that.
-  struct Position {
-    int64_t sample, d, h, w;
+  /// What a position of the result reads. It is a local value, since the
+  /// compiler would load and multiply the members again after every store.
+  struct Window {
+    /// Coordinates in the source, and the positions in one step of `d` and `h`.
+    Taps ds, hs, ws;
+    int64_t plane, width, channels;
+    /// The positions of the sample in each tensor, and this one's within it.
+    int64_t sourceStart, resultStart, own;
+    float divisor;
   };
 
-  DEMI_AVX2 void computeRow(const Tensors &tensors, int64_t row) const;
+  DEMI_AVX2 void computeRow(Tensors tensors, int64_t row) const;
   /// `Vectors` runs of `count` channels.
   template <int Vectors>
   DEMI_AVX2 [[gnu::always_inline]] inline void
-  computeChannels(Tensors tensors, Position at, int64_t channel,
+  computeChannels(Tensors tensors, const Window &window, int64_t channel,
                   int64_t count) const;
   float divisor(int64_t d, int64_t h, int64_t w) const {
     return axes[0].divisors[d] * axes[1].divisors[h] * axes[2].divisors[w];
@@ -137,19 +143,41 @@ Pooling<Type, IsMax, IsForward>::Pooling(const PoolT &op, const LaunchT &launch)
 }
 
 template <ElementType Type, bool IsMax, bool IsForward>
-DEMI_AVX2 void
-Pooling<Type, IsMax, IsForward>::computeRow(const Tensors &tensors,
-                                            int64_t row) const {
-  int64_t depth = axes[0].taps.size(), height = axes[1].taps.size();
-  Position at = {row / height / depth, row / height % depth, row % height, 0};
-  for (; at.w < std::ssize(axes[2].taps); ++at.w) {
+DEMI_AVX2 void Pooling<Type, IsMax, IsForward>::computeRow(Tensors tensors,
+                                                           int64_t row) const {
+  const auto &[depth, height, width] = axes;
+  int64_t rows = depth.taps.size() * height.taps.size(), sample = row / rows;
+  int64_t d = row % rows / height.taps.size(), h = row % height.taps.size();
+  int64_t plane = height.sourceSize * width.sourceSize;
+  int64_t columns = std::ssize(width.taps);
+  Window window = {.ds = depth.taps[d],
+                   .hs = height.taps[h],
+                   .ws = {},
+                   .plane = plane,
+                   .width = width.sourceSize,
+                   .channels = channels,
+                   .sourceStart = sample * depth.sourceSize * plane,
+                   .resultStart = sample * rows * columns,
+                   .own = row % rows * columns,
+                   .divisor = 1};
+  for (int64_t w = 0; w < columns; ++w, ++window.own) {
+    window.ws = width.taps[w];
+    if constexpr (IsForward && !IsMax)
+      window.divisor = divisor(d, h, w);
     int64_t channel = 0;
-    // Several vectors at once share the cost of walking the window.
-    for (; channel + 4 * laneCount <= channels; channel += 4 * laneCount)
-      computeChannels<4>(tensors, at, channel, laneCount);
-    for (; channel < channels; channel += laneCount)
-      computeChannels<1>(tensors, at, channel,
-                         std::min(laneCount, channels - channel));
+    // Several vectors at once share the cost of walking the window. A maximum
+    // takes two registers for each.
+    constexpr int most = IsMax && IsForward ? 4 : 8;
+    for (; channel + most * laneCount <= window.channels;
+         channel += most * laneCount)
+      computeChannels<most>(tensors, window, channel, laneCount);
+    if (most > 4 && channel + 4 * laneCount <= window.channels) {
+      computeChannels<4>(tensors, window, channel, laneCount);
+      channel += 4 * laneCount;
+    }
+    for (; channel < window.channels; channel += laneCount)
+      computeChannels<1>(tensors, window, channel,
+                         std::min(laneCount, window.channels - channel));
   }
 }
 
@@ -179,16 +207,11 @@ DEMI_AVX2 static __m256 whereChosen(__m256 values, __m256 choices,
 template <ElementType Type, bool IsMax, bool IsForward>
 template <int Vectors>
 DEMI_AVX2 void Pooling<Type, IsMax, IsForward>::computeChannels(
-    Tensors tensors, Position at, int64_t channel, int64_t count) const {
-  const auto &[depth, height, width] = axes;
-  Taps ds = depth.taps[at.d], hs = height.taps[at.h], ws = width.taps[at.w];
-  int64_t own = (at.d * height.taps.size() + at.h) * width.taps.size() + at.w;
-  int64_t sourceStart =
-      at.sample * depth.sourceSize * height.sourceSize * width.sourceSize;
-
+    Tensors tensors, const Window &window, int64_t channel,
+    int64_t count) const {
+  Taps ds = window.ds, hs = window.hs, ws = window.ws;
   // If every value is -inf, the first tap is the maximum.
-  int64_t firstTap =
-      (ds[0] * height.sourceSize + hs[0]) * width.sourceSize + ws[0];
+  int64_t firstTap = ds[0] * window.plane + hs[0] * window.width + ws[0];
   std::array<Accumulator, Vectors> results;
   for (Accumulator &result : results)
     result = {_mm256_set1_ps(IsMax && IsForward ? -INFINITY : 0),
@@ -196,16 +219,18 @@ DEMI_AVX2 void Pooling<Type, IsMax, IsForward>::computeChannels(
 
   for (int64_t i = 0; i < ds.count; ++i) {
     for (int64_t j = 0; j < hs.count; ++j) {
-      int64_t rowStart = (ds[i] * height.sourceSize + hs[j]) * width.sourceSize;
+      int64_t rowStart = ds[i] * window.plane + hs[j] * window.width;
       for (int64_t k = 0; k < ws.count; ++k) {
-        int64_t index = (sourceStart + rowStart + ws[k]) * channels + channel;
+        int64_t index =
+            (window.sourceStart + rowStart + ws[k]) * window.channels + channel;
         for (Accumulator &result : results) {
           __m256 values = Lanes<Type>::load(tensors.source, index, count);
           if constexpr (IsMax && IsForward)
             keepMaximum(result, values, rowStart + ws[k]);
           else if constexpr (IsMax)
             result.value += whereChosen(
-                values, Choices::load(tensors.choices, index, count), own);
+                values, Choices::load(tensors.choices, index, count),
+                window.own);
           else if constexpr (IsForward)
             result.value += values;
           else
@@ -216,12 +241,10 @@ DEMI_AVX2 void Pooling<Type, IsMax, IsForward>::computeChannels(
     }
   }
 
-  int64_t resultStart =
-      at.sample * depth.taps.size() * height.taps.size() * width.taps.size();
-  int64_t index = (resultStart + own) * channels + channel;
+  int64_t index = (window.resultStart + window.own) * window.channels + channel;
   for (Accumulator &result : results) {
     if constexpr (IsForward && !IsMax)
-      result.value /= divisor(at.d, at.h, at.w);
+      result.value /= window.divisor;
     Lanes<Type>::store(result.value, tensors.result, index, count);
     if (IsForward && IsMax && tensors.choices)
       Choices::store(result.choice, tensors.choices, index, count);

@@ -421,7 +421,7 @@ TEST_CASE("pooling and its gradient equal plain loops") {
   std::mt19937 random(4);
   for (int i = 0; i < 45; ++i) {
     Geometry geometry(random);
-    int64_t channels = pick(random, {1, 5, 8, 19, 200});
+    int64_t channels = pick(random, {1, 5, 8, 19, 235});
     Tensor x =
         randomTensor(std::array{F32, F16, BF16}[i % 3],
                      activationShape(1 + i % 2, geometry.x, channels), random);
