@@ -2,6 +2,7 @@
 
 #include "compiler/MachineCode.h"
 
+#include "passes/Codegen/Arithmetic.h"
 #include "runtime/format/Error.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -14,6 +15,7 @@
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/IR/Threading.h"
@@ -125,6 +127,8 @@ struct Unit {
 LogicalResult Unit::compile(const Target &target, bool keepsIR) {
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> code;
+  if (!target.isGPU() && !llvm::is_contained(target.features, "avx512bf16"))
+    expandRoundingToBF16(*module);
   if (failed(lowerToLLVM(*module, target.isGPU())) ||
       !(code = translateModuleToLLVMIR(*module, context)))
     return failure();
@@ -185,8 +189,11 @@ static std::vector<Unit> compileUnits(Block &kernels, size_t kernelsPerUnit,
     context->getOrLoadDialect(dialect);
 
   std::vector<Unit> units;
-  for (size_t moved = 0; !kernels.empty(); ++moved) {
-    if (moved % kernelsPerUnit == 0)
+  for (size_t bodies = 0; !kernels.empty();) {
+    // A kernel that only calls the code before it must stay with that code.
+    bool isCall = !target.isGPU() &&
+                  !kernels.front().getRegion(0).getOps<LLVM::CallOp>().empty();
+    if (!isCall && bodies++ % kernelsPerUnit == 0)
       units.push_back({ModuleOp::create(loc)});
     Block *part = units.back().module->getBody();
     kernels.front().moveBefore(part, part->end());

@@ -43,7 +43,9 @@ Target Target::parse(llvm::StringRef name) {
     throw Error("unknown target " + quoted(name) +
                 "\nnote: the targets are cpu, cpu:avx2, cpu:avx512, cuda and "
                 "cuda:sm_90 and the like");
-  for (const Target &target : {avx512, avx2})
+  Target avx512bf16 = avx512;
+  avx512bf16.features.emplace_back("avx512bf16");
+  for (const Target &target : {avx512bf16, avx512, avx2})
     if (llvm::all_of(target.features, hostHasFeature))
       return target;
   throw Error(

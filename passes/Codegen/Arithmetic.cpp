@@ -191,11 +191,7 @@ static bool fitsBF16(Value x, int depth = 8) {
          fits(op->getOperand(0));
 }
 
-/// In integers, since LLVM calls a function for each lane on most processors.
-static Value roundToBF16(LaneBuilder &b, Value x) {
-  if (b.hasAmpereInstructions())
-    return b.convert<arith::BitcastOp>(
-        b.convert<arith::TruncFOp>(x, b.getBF16Type()), b.getI16Type());
+static Value roundInIntegers(LaneBuilder &b, Value x) {
   Value bits = b.convert<arith::BitcastOp>(x, b.getI32Type());
   if (!fitsBF16(x)) {
     Value isOdd = b.apply<arith::AndIOp>(b.apply<arith::ShRUIOp>(bits, 16), 1);
@@ -204,6 +200,27 @@ static Value roundToBF16(LaneBuilder &b, Value x) {
     bits = b.select(isNaN(b, x), b.integer(bits, 0x7fc00000), rounded);
   }
   return b.resize(b.apply<arith::ShRUIOp>(bits, 16), b.getI16Type());
+}
+
+/// A CPU's `truncf` is left to the target, or to `expandRoundingToBF16`.
+static Value roundToBF16(LaneBuilder &b, Value x) {
+  if (b.isGPU() ? !b.hasAmpereInstructions() : fitsBF16(x))
+    return roundInIntegers(b, x);
+  return b.convert<arith::BitcastOp>(
+      b.convert<arith::TruncFOp>(x, b.getBF16Type()), b.getI16Type());
+}
+
+void demi::expandRoundingToBF16(Operation *kernels) {
+  LaneBuilder b(kernels->getContext());
+  kernels->walk([&](arith::BitcastOp bits) {
+    auto rounding = bits.getIn().getDefiningOp<arith::TruncFOp>();
+    if (!rounding || !getElementTypeOrSelf(rounding.getType()).isBF16())
+      return;
+    b.setInsertionPoint(bits);
+    bits.replaceAllUsesWith(roundInIntegers(b, rounding.getIn()));
+    bits.erase();
+    rounding.erase();
+  });
 }
 
 static Value widenBF16(LaneBuilder &b, Value bits) {
@@ -251,7 +268,7 @@ Value demi::emitPointwise(LaneBuilder &b, Operation *op,
                   elementTypeOf(op->getResult(0)));
 }
 
-Value demi::emitRandom(LaneBuilder &b, RandomOp op, Value counter,
+Value demi::emitRandom(LaneBuilder &b, Value stream, Value counter,
                        Value position) {
   auto fold = [&](Value h, int64_t shift) {
     return b.apply<arith::XOrIOp>(h, b.apply<arith::ShRUIOp>(h, shift));
@@ -264,7 +281,7 @@ Value demi::emitRandom(LaneBuilder &b, RandomOp op, Value counter,
   Value low = b.resize(counter, word);
   Value high = b.resize(b.apply<arith::ShRUIOp>(counter, 32), word);
   Value call = mix(b.add(mix(b.apply<arith::XOrIOp>(low, 0x9e3779b9)), high));
-  Value first = mix(b.add(call, static_cast<int64_t>(op.getStream())));
+  Value first = mix(b.add(call, stream));
   Value second = mix(
       b.apply<arith::XOrIOp>(b.apply<arith::XOrIOp>(first, call), 0x85ebca6b));
 

@@ -15,7 +15,12 @@ mlir::Value emitPointwise(LaneBuilder &b, mlir::Operation *op,
 mlir::Value emitCast(LaneBuilder &b, mlir::Value x, mlir::Type from,
                      mlir::Type to);
 
-mlir::Value emitRandom(LaneBuilder &b, ir::RandomOp op, mlir::Value counter,
+/// Has a CPU's kernels round in integers. Where no instruction rounds to BF16,
+/// LLVM would call a function for each lane.
+void expandRoundingToBF16(mlir::Operation *kernels);
+
+/// `stream` has 32 bits.
+mlir::Value emitRandom(LaneBuilder &b, mlir::Value stream, mlir::Value counter,
                        mlir::Value position);
 
 /// What a reduction starts from.

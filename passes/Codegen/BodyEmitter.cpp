@@ -3,6 +3,7 @@
 #include "passes/Codegen/BodyEmitter.h"
 
 #include "passes/Codegen/Arithmetic.h"
+#include "passes/Codegen/CPUTiling.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -51,13 +52,43 @@ Value BodyEmitter::get(Value value, Position at) {
 }
 
 Value BodyEmitter::load(BlockArgument input, Position at) {
+  Value buffer = context.buffers[input.getArgNumber()];
+  if (isAhead && at.spacing.stride == 1 && at.value != own.value &&
+      sizeOf(input) >= leastPrefetchedElements)
+    b.prefetch(buffer, elementTypeOf(input), b.add(at.value, step), lanes);
+  if (int64_t stride = at.spacing.stride.value_or(0);
+      !b.isGPU() && stride != 0 && stride != 1)
+    return b.loadStrided(buffer, elementTypeOf(input),
+                         b.add(b.multiply(step, stride), at.value), stride,
+                         lanes);
   Value position = at.spacing.stride == 1 ? b.add(at.value, step) : expand(at);
-  return b.load(context.buffers[input.getArgNumber()], elementTypeOf(input),
-                position, at.spacing.isUniform() ? 0 : lanes,
+  return b.load(buffer, elementTypeOf(input), position,
+                at.spacing.isUniform() ? 0 : lanes,
                 at.spacing.stride == 1 && at.spacing.isAligned);
 }
 
+static bool isMovedBF16(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (isa_and_present<ReshapeOp, TransposeOp, SliceOp, GatherOp>(op))
+    return isMovedBF16(op->getOperand(0));
+  return isa_and_present<CastOp>(op) &&
+         elementTypeOf(op->getOperand(0)).isBF16();
+}
+
+/// The concat that `op` rounds to BF16, if only one of its parts needs that.
+static ConcatOp findPartlyRounded(Operation *op) {
+  if (!isa<CastOp>(op) || !elementTypeOf(op->getResult(0)).isBF16())
+    return nullptr;
+  auto concat = op->getOperand(0).getDefiningOp<ConcatOp>();
+  return concat && llvm::count_if(concat.getInputs(),
+                                  std::not_fn(isMovedBF16)) == 1
+             ? concat
+             : nullptr;
+}
+
 Value BodyEmitter::emit(Operation *op, Position at) {
+  if (ConcatOp concat = findPartlyRounded(op); concat && !b.isGPU())
+    return emitParts(concat, b.getBF16Type(), at);
   if (op->hasTrait<Pointwise>())
     return emitPointwise(
         b, op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
@@ -68,7 +99,11 @@ Value BodyEmitter::emit(Operation *op, Position at) {
         cast<TypedAttr>(constant.getValue().getSplatValue<Attribute>()));
   if (auto random = dyn_cast<RandomOp>(op)) {
     Value counter = get(random.getCounter(), {b.index(0), {0}});
-    return emitRandom(b, random, counter, expand(at));
+    Value stream = context.streams.empty()
+                       ? b.constant(b.getI32IntegerAttr(
+                             static_cast<int32_t>(random.getStream())))
+                       : context.streams[random.getStream()];
+    return emitRandom(b, stream, counter, expand(at));
   }
   // Fusion lets a kernel read a reduction only at its own row or column.
   if (isa<BlockReduceOp>(op))
@@ -78,7 +113,7 @@ Value BodyEmitter::emit(Operation *op, Position at) {
   if (auto gather = dyn_cast<GatherOp>(op))
     return emitGather(gather, at);
   if (isa<PadOp, ConcatOp>(op))
-    return emitParts(op, at);
+    return emitParts(op, elementTypeOf(op->getResult(0)), at);
 
   Position source = pullBack(IndexMap(op, 0), at).first;
   return isa<IotaOp>(op) ? b.resize(expand(source), b.getI64Type())
@@ -116,7 +151,12 @@ Value BodyEmitter::branch(Value condition, function_ref<Value()> onTrue,
   return op.getResult(0);
 }
 
-Value BodyEmitter::emitPart(Value part, const IndexMap &map, Position at,
+Value BodyEmitter::get(Part part, Position at) {
+  return emitCast(b, get(part.value, at), elementTypeOf(part.value),
+                  part.element);
+}
+
+Value BodyEmitter::emitPart(Part part, const IndexMap &map, Position at,
                             Value others) {
   auto [position, isInside] = pullBack(map, at);
   auto getPart = [&, source = position] { return get(part, source); };
@@ -132,7 +172,7 @@ Value BodyEmitter::emitPart(Value part, const IndexMap &map, Position at,
 
 /// Most vectors lie wholly in a run or wholly outside it, and only those at its
 /// ends need a position for each lane.
-Value BodyEmitter::emitRun(Value part, const IndexMap &map, IndexMap::Run run,
+Value BodyEmitter::emitRun(Part part, const IndexMap &map, IndexMap::Run run,
                            Position at, Value others) {
   others = b.spread(others, lanes);
   Value inRun = b.add(step, -run.start);
@@ -151,22 +191,25 @@ Value BodyEmitter::emitRun(Value part, const IndexMap &map, IndexMap::Run run,
   auto getInside = [&] {
     KernelContext shorter = context;
     shorter.segment = run.count;
-    return BodyEmitter(b, shorter, row.position, inRun, lanes).get(part);
+    BodyEmitter inside(b, shorter, row.position, inRun, lanes);
+    return inside.get(part, inside.own);
   };
   Value isInside = b.apply<arith::AndIOp>(
       row.isInside, isBelow(inRun, run.count - lanes + 1));
   return branch(isInside, getInside, getEnd, others.getType());
 }
 
-Value BodyEmitter::emitParts(Operation *op, Position at) {
-  Value result = b.constant(b.getZeroAttr(elementTypeOf(op->getResult(0))));
-  for (OpOperand &part : op->getOpOperands()) {
-    IndexMap map(op, part.getOperandNumber());
+Value BodyEmitter::emitParts(Operation *op, Type element, Position at) {
+  Value result = b.constant(
+      b.getZeroAttr(element.isBF16() ? b.storageType(element) : element));
+  for (OpOperand &operand : op->getOpOperands()) {
+    Part part{operand.get(), element};
+    IndexMap map(op, operand.getOperandNumber());
     // A GPU's segment is a single vector.
     std::optional<IndexMap::Run> run =
         b.isGPU() ? std::nullopt : map.findRun(at.spacing, context.segment);
-    result = run ? emitRun(part.get(), map, *run, at, result)
-                 : emitPart(part.get(), map, at, result);
+    result = run ? emitRun(part, map, *run, at, result)
+                 : emitPart(part, map, at, result);
   }
   return result;
 }

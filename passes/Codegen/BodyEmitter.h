@@ -12,6 +12,8 @@ namespace demi {
 struct KernelContext {
   /// A pointer for each input of the fusion, and then for each result.
   llvm::SmallVector<mlir::Value> buffers;
+  /// If there are any, a `random`'s stream is an index into these.
+  llvm::SmallVector<mlir::Value> streams;
   int64_t segment = 1;
   /// Vector division by a constant is quick only in 32 bits.
   mlir::Type laneIndexType;
@@ -29,6 +31,11 @@ public:
               mlir::Value step, int64_t lanes);
 
   mlir::Value get(mlir::Value value) { return get(value, own); }
+  /// Prefetches what `value` reads through views. LLVM drops the rest.
+  void prefetch(mlir::Value value) {
+    isAhead = true;
+    get(value);
+  }
   /// Supplies a value that an earlier pass over the row has kept.
   void provide(mlir::Value value, mlir::Value lanes) {
     cache[keyOf(value, own)] = lanes;
@@ -41,20 +48,26 @@ private:
     mlir::Value value;
     Spacing spacing;
   };
+  /// An operand of a pad or a concat, and the type that it is cast to.
+  struct Part {
+    mlir::Value value;
+    mlir::Type element;
+  };
   using Key = std::tuple<mlir::Value, mlir::Value, std::pair<int64_t, int>>;
   static Key keyOf(mlir::Value value, Position at) {
     return {value, at.value, at.spacing.getKey()};
   }
 
   mlir::Value get(mlir::Value value, Position at);
+  mlir::Value get(Part part, Position at);
   mlir::Value emit(mlir::Operation *op, Position at);
   mlir::Value load(mlir::BlockArgument input, Position at);
   mlir::Value emitGather(ir::GatherOp op, Position at);
-  mlir::Value emitParts(mlir::Operation *op, Position at);
+  mlir::Value emitParts(mlir::Operation *op, mlir::Type element, Position at);
   /// These give `part` where it lies, and `others` elsewhere.
-  mlir::Value emitPart(mlir::Value part, const IndexMap &map, Position at,
+  mlir::Value emitPart(Part part, const IndexMap &map, Position at,
                        mlir::Value others);
-  mlir::Value emitRun(mlir::Value part, const IndexMap &map, IndexMap::Run run,
+  mlir::Value emitRun(Part part, const IndexMap &map, IndexMap::Run run,
                       Position at, mlir::Value others);
   /// Computes only the value that `condition` chooses.
   mlir::Value branch(mlir::Value condition,
@@ -71,6 +84,7 @@ private:
   Position own;
   mlir::Value step;
   int64_t lanes;
+  bool isAhead = false;
   llvm::DenseMap<Key, mlir::Value> cache;
 };
 

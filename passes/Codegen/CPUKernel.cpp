@@ -55,7 +55,7 @@ public:
         tiling(fusion, stages, registerLanes), lanes(tiling.lanes),
         columns(static_cast<int64_t>(fusion.getColumns())) {}
 
-  int64_t emit(StringRef name, ModuleOp kernels);
+  int64_t emit(StringRef name, ModuleOp kernels, size_t streams);
 
 private:
   struct Range {
@@ -78,7 +78,10 @@ private:
 
   void emitTask(Value task);
   void emitRow();
-  void emitSegment(const Stage &stage, Value segment);
+  /// Visits the vectors that the task has of a row.
+  void forEachVector(
+      function_ref<void(Value start, Value step, int64_t width)> visit);
+  void startColumns(unsigned result);
   void emitVector(const Stage &stage, Value start, Value step, int64_t width);
 
   FusionOp fusion;
@@ -92,7 +95,7 @@ private:
   // Where the walk is.
   Range segments, vectors;
   /// `block` numbers the tiles of rows, across batches.
-  Value block, row, isFirstRow;
+  Value block, row;
 
   // On the stack.
   DenseMap<std::pair<Value, int64_t>, Value> accumulators;
@@ -148,6 +151,13 @@ void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
                             int64_t width) {
   Value first = b.add(b.multiply(row, columns), start),
         column = b.add(start, step);
+  if (tiling.lookahead > 0) {
+    Value later = b.apply<arith::MinSIOp>(b.add(first, tiling.lookahead),
+                                          columns - tiling.segment);
+    BodyEmitter ahead(b, context, later, step, width);
+    for (Value sink : getSinks(fusion, stage))
+      ahead.prefetch(sink);
+  }
   BodyEmitter body(b, context, first, step, width);
   for (auto [value, buffer] : keptRows)
     if (!llvm::is_contained(stage.kept, value))
@@ -156,12 +166,8 @@ void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
   for (Value sink : getSinks(fusion, stage))
     body.get(sink);
   auto get = [&](Value value) { return b.spread(body.get(value), width); };
-  auto accumulate = [&](BlockReduceOp op, Value buffer, Value position,
-                        Value restarts) {
-    Type element = elementTypeOf(op);
-    Value total = b.load(buffer, element, position, width);
-    if (restarts)
-      total = b.select(restarts, emitIdentity(b, op.getKind(), element), total);
+  auto accumulate = [&](BlockReduceOp op, Value buffer, Value position) {
+    Value total = b.load(buffer, elementTypeOf(op), position, width);
     b.store(buffer, position,
             emitCombine(b, op.getKind(), get(op.getInput()), total));
   };
@@ -169,35 +175,53 @@ void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
   for (Value value : stage.kept)
     b.store(keptRows[value], column, get(value));
   for (BlockReduceOp op : stage.rowReductions)
-    accumulate(op, accumulators.at({op, width}), b.index(0), nullptr);
+    accumulate(op, accumulators.at({op, width}), b.index(0));
   for (unsigned result : stage.elementResults)
     b.store(getResultBuffer(result), b.add(first, step),
             get(getYielded(fusion, result)));
   for (unsigned result : stage.columnResults) {
     if (Value sums = columnSums.lookup(result))
-      accumulate(getReduction(result), sums, b.index(0), nullptr);
+      accumulate(getReduction(result), sums, b.index(0));
     else
       accumulate(getReduction(result), getResultBuffer(result),
-                 b.add(b.multiply(block, columns), column), isFirstRow);
+                 b.add(b.multiply(block, columns), column));
   }
 }
 
-void KernelWalk::emitSegment(const Stage &stage, Value segment) {
-  Value start = b.multiply(segment, tiling.segment);
+void KernelWalk::forEachVector(
+    function_ref<void(Value start, Value step, int64_t width)> visit) {
   int64_t rest = tiling.segment % lanes, whole = tiling.segment - rest;
-  if (whole > 0)
-    loop(vectors, [&](Value vector) {
-      emitVector(stage, start, b.multiply(vector, lanes), lanes);
-    });
-  if (rest == 0)
+  loop(segments, [&](Value segment) {
+    Value start = b.multiply(segment, tiling.segment);
+    if (whole > 0)
+      loop(vectors, [&](Value vector) {
+        visit(start, b.multiply(vector, lanes), lanes);
+      });
+    if (rest == 0)
+      return;
+    OpBuilder::InsertionGuard guard(b);
+    if (tiling.vectors.number() > 1) {
+      Value isLast = b.compare(arith::CmpIPredicate::eq, vectors.end,
+                               b.index(tiling.vectors.count));
+      b.setInsertionPointToStart(b.create<scf::IfOp>(isLast).thenBlock());
+    }
+    visit(start, b.index(whole), rest);
+  });
+}
+
+void KernelWalk::startColumns(unsigned result) {
+  BlockReduceOp op = getReduction(result);
+  // With rows of one vector, each sum would wait for its own store.
+  if (columns == tiling.segment && columns <= lanes) {
+    columnSums[result] = startReduction(op, columns);
     return;
-  OpBuilder::InsertionGuard guard(b);
-  if (tiling.vectors.number() > 1) {
-    Value isLast = b.compare(arith::CmpIPredicate::eq, vectors.end,
-                             b.index(tiling.vectors.count));
-    b.setInsertionPointToStart(b.create<scf::IfOp>(isLast).thenBlock());
   }
-  emitVector(stage, start, b.index(whole), rest);
+  Value identity = emitIdentity(b, op.getKind(), elementTypeOf(op));
+  forEachVector([&](Value start, Value step, int64_t width) {
+    b.store(getResultBuffer(result),
+            b.add(b.multiply(block, columns), b.add(start, step)),
+            b.spread(identity, width));
+  });
 }
 
 void KernelWalk::emitRow() {
@@ -207,7 +231,9 @@ void KernelWalk::emitRow() {
     for (BlockReduceOp op : stage.rowReductions)
       for (int64_t width : getWidths())
         accumulators[{op, width}] = startReduction(op, width);
-    loop(segments, [&](Value segment) { emitSegment(stage, segment); });
+    forEachVector([&](Value start, Value step, int64_t width) {
+      emitVector(stage, start, step, width);
+    });
     for (BlockReduceOp op : stage.rowReductions) {
       Value total;
       for (int64_t width : getWidths()) {
@@ -232,14 +258,11 @@ void KernelWalk::emitTask(Value task) {
   Range rows = takeTile(task, tiling.rows);
   Value above =
       tiling.batches > 1 ? b.multiply(task, tiling.rows.count) : b.index(0);
-  // With rows of one vector, each sum would wait for its own store.
-  if (columns == tiling.segment && columns <= lanes)
-    for (const Stage &stage : stages.passes)
-      for (unsigned result : stage.columnResults)
-        columnSums[result] = startReduction(getReduction(result), columns);
+  for (const Stage &stage : stages.passes)
+    for (unsigned result : stage.columnResults)
+      startColumns(result);
   loop(rows, [&](Value rowInBatch) {
     row = b.add(rowInBatch, above);
-    isFirstRow = b.compare(arith::CmpIPredicate::eq, rowInBatch, rows.begin);
     emitRow();
   });
   for (auto [result, sums] : columnSums)
@@ -248,15 +271,26 @@ void KernelWalk::emitTask(Value task) {
         b.load(sums, elementTypeOf(getReduction(result)), b.index(0), columns));
 }
 
-int64_t KernelWalk::emit(StringRef name, ModuleOp kernels) {
-  Type pointer = b.getType<LLVM::LLVMPointerType>(), i64 = b.getI64Type();
-  b.setInsertionPointToEnd(kernels.getBody());
+/// Leaves `b` in the function's body, which it returns.
+static Block *startFunction(LaneBuilder &b, StringRef name, size_t streams) {
+  SmallVector<Type> arguments = {b.getType<LLVM::LLVMPointerType>(),
+                                 b.getI64Type(), b.getI64Type()};
+  arguments.append(streams, b.getI32Type());
   auto function = b.create<LLVM::LLVMFuncOp>(
-      name, LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
-                                        {pointer, i64, i64}));
-  entry = function.addEntryBlock(b);
+      name,
+      LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(), arguments),
+      streams ? LLVM::Linkage::Internal : LLVM::Linkage::External);
+  Block *entry = function.addEntryBlock(b);
   b.setInsertionPointToStart(entry);
+  return entry;
+}
 
+int64_t KernelWalk::emit(StringRef name, ModuleOp kernels, size_t streams) {
+  Type pointer = b.getType<LLVM::LLVMPointerType>();
+  b.setInsertionPointToEnd(kernels.getBody());
+  entry = startFunction(b, name, streams);
+
+  llvm::append_range(context.streams, entry->getArguments().take_back(streams));
   context.segment = tiling.segment;
   context.laneIndexType = chooseLaneIndexType(fusion);
   for (int32_t i :
@@ -274,6 +308,19 @@ int64_t KernelWalk::emit(StringRef name, ModuleOp kernels) {
 }
 
 int64_t demi::emitCPUKernel(FusionOp fusion, StringRef name, int64_t lanes,
-                            ModuleOp kernels) {
-  return KernelWalk(fusion, lanes).emit(name, kernels);
+                            ModuleOp kernels, size_t streams) {
+  return KernelWalk(fusion, lanes).emit(name, kernels, streams);
+}
+
+void demi::emitCPUCall(Operation *callee, StringRef name,
+                       ArrayRef<uint64_t> streams) {
+  LaneBuilder b(callee->getContext());
+  b.setInsertionPointAfter(callee);
+  Block *entry = startFunction(b, name, /*streams=*/0);
+  SmallVector<Value> arguments(entry->getArguments());
+  for (uint64_t stream : streams)
+    arguments.push_back(
+        b.constant(b.getI32IntegerAttr(static_cast<int32_t>(stream))));
+  b.create<LLVM::CallOp>(cast<LLVM::LLVMFuncOp>(callee), arguments);
+  b.create<LLVM::ReturnOp>(ValueRange());
 }

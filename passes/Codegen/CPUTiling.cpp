@@ -29,6 +29,7 @@ struct SegmentCost {
       return;
     ++(spacing.isUniform() ? perSegment : perVector);
     Operation *op = value.getDefiningOp();
+    isStrided |= !op && !spacing.isUniform() && spacing.stride != 1;
     if (!op || isa<BlockReduceOp, RandomOp>(op))
       return;
     bool moves =
@@ -38,6 +39,8 @@ struct SegmentCost {
       Spacing next = moves ? IndexMap(op, i).follow(spacing, segment) : spacing;
       if (!next.stride && isa<PadOp, ConcatOp>(op) && visitRun(op, i, spacing))
         continue;
+      jumps |= isa<TransposeOp>(op) && next.stride == 1 &&
+               sizeOf(value) >= leastPrefetchedElements;
       if (moves && next.stride)
         perSegment += 8;
       else if (moves)
@@ -69,7 +72,7 @@ struct SegmentCost {
 
   int64_t segment, lanes;
   int64_t perSegment = 4, perVector = 0;
-  bool isUneven = false;
+  bool isUneven = false, isStrided = false, jumps = false;
   DenseSet<std::pair<Value, std::pair<int64_t, int>>> visited = {};
 };
 } // namespace
@@ -109,7 +112,7 @@ static int64_t chooseInterleaving(FusionOp fusion, const SegmentCost &cost) {
   auto isStream = [&](Value value) { return sizeOf(value) == elements; };
   int64_t streams = llvm::count_if(fusion.getInputs(), isStream) +
                     llvm::count_if(fusion.getResults(), isStream);
-  if (cost.isUneven || elements < leastInterleavedElements ||
+  if (cost.isUneven || cost.isStrided || elements < leastInterleavedElements ||
       (fusion.getSchedule() == Schedule::Map &&
        streams > mostInterleavedStreams))
     return 1;
@@ -122,11 +125,22 @@ static int64_t chooseInterleaving(FusionOp fusion, const SegmentCost &cost) {
   return registers;
 }
 
+/// A processor prefetches along a few streams, and so cannot foresee the short
+/// segments that a transpose picks from all over its input.
+static int64_t chooseLookahead(FusionOp fusion, const SegmentCost &cost) {
+  constexpr int64_t longestJumpingSegment = 128, distance = 512;
+  if (fusion.getSchedule() != Schedule::Map || !cost.jumps ||
+      cost.segment > longestJumpingSegment)
+    return 0;
+  return distance / cost.segment * cost.segment;
+}
+
 CPUTiling::CPUTiling(FusionOp fusion, const Stages &stages,
                      int64_t registerLanes) {
   SegmentCost cost = chooseSegment(fusion, stages, registerLanes);
   segment = cost.segment;
   lanes = registerLanes * chooseInterleaving(fusion, cost);
+  lookahead = chooseLookahead(fusion, cost);
 
   auto columns = static_cast<int64_t>(fusion.getColumns());
   auto allRows = static_cast<int64_t>(fusion.getRows());

@@ -7,6 +7,9 @@
 
 namespace demi {
 
+/// A smaller tensor is likely to be in a cache.
+inline constexpr int64_t leastPrefetchedElements = 1 << 17;
+
 /// A task is one tile of each kind, within one batch.
 struct CPUTiling {
   CPUTiling(ir::FusionOp fusion, const Stages &stages, int64_t registerLanes);
@@ -22,6 +25,8 @@ struct CPUTiling {
   int64_t segment;
   /// Of a whole vector, which may take several of the processor's registers.
   int64_t lanes;
+  /// How many elements ahead a map prefetches, in whole segments; 0 if not.
+  int64_t lookahead = 0;
 };
 
 } // namespace demi

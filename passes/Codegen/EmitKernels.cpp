@@ -78,17 +78,66 @@ static void emitDistinct(ModuleOp module, StringRef prefix,
   }
 }
 
+/// Numbers the streams of a fusion from 0, and returns what they were.
+static SmallVector<uint64_t> takeStreams(FusionOp fusion) {
+  SmallVector<uint64_t> streams;
+  for (RandomOp random : fusion.getBody().getOps<RandomOp>()) {
+    if (!llvm::is_contained(streams, random.getStream()))
+      streams.push_back(random.getStream());
+    random.setStream(llvm::find(streams, random.getStream()) - streams.begin());
+  }
+  return streams;
+}
+
 namespace {
+/// Each layer's dropout has its own stream, and is otherwise like the others.
+/// Kernels that differ only so call one function, which LLVM compiles once.
+class CPUKernelWriter {
+public:
+  CPUKernelWriter(ModuleOp kernels, int64_t lanes)
+      : kernels(kernels), lanes(lanes) {}
+
+  /// Returns the number of tasks.
+  int64_t emit(FusionOp fusion, StringRef name) {
+    if (fusion.getBody().getOps<RandomOp>().empty())
+      return emitCPUKernel(fusion, name, lanes, kernels);
+    OwningOpRef<FusionOp> form = fusion.clone();
+    SmallVector<uint64_t> streams = takeStreams(*form);
+    auto *twin = llvm::find_if(shared, [&](const SharedCode &code) {
+      return haveSameContent(*form, *code.form);
+    });
+    if (twin == shared.end()) {
+      int64_t tasks = emitCPUKernel(*form, (name + "_shared").str(), lanes,
+                                    kernels, streams.size());
+      shared.push_back({std::move(form), &kernels.getBody()->back(), tasks});
+      twin = &shared.back();
+    }
+    emitCPUCall(twin->function, name, streams);
+    return twin->tasks;
+  }
+
+private:
+  struct SharedCode {
+    OwningOpRef<FusionOp> form;
+    Operation *function;
+    int64_t tasks;
+  };
+
+  ModuleOp kernels;
+  int64_t lanes;
+  SmallVector<SharedCode> shared;
+};
+
 struct EmitCPUKernels : demi::impl::EmitCPUKernelsBase<EmitCPUKernels> {
   using Base::Base;
 
   void runOnOperation() override {
     auto b = OpBuilder::atBlockEnd(getOperation().getBody());
-    auto kernels = b.create<ModuleOp>(b.getUnknownLoc(), "kernels");
+    CPUKernelWriter writer(b.create<ModuleOp>(b.getUnknownLoc(), "kernels"),
+                           lanes);
     emitDistinct<FusionOp>(
         getOperation(), "", [&](Operation *op, StringRef name) {
-          int64_t tasks =
-              emitCPUKernel(cast<FusionOp>(op), name, lanes, kernels);
+          int64_t tasks = writer.emit(cast<FusionOp>(op), name);
           op->setAttr(attr::tasks, b.getI64IntegerAttr(tasks));
         });
   }

@@ -161,6 +161,27 @@ Value LaneBuilder::load(Value buffer, Type element, Value position,
   return value;
 }
 
+Value LaneBuilder::loadStrided(Value buffer, Type element, Value position,
+                               int64_t stride, int64_t lanes) {
+  Value first = address(buffer, storageType(element), position), result;
+  for (int64_t lane : llvm::seq(lanes)) {
+    Value one = load(first, element, index(lane * stride), /*lanes=*/0);
+    result = result ? create<vector::InsertOp>(one, result, lane)
+                    : spread(one, lanes);
+  }
+  return result;
+}
+
+void LaneBuilder::prefetch(Value buffer, Type element, Value position,
+                           int64_t lanes) {
+  constexpr int64_t lineBits = 512;
+  Type stored = storageType(element);
+  for (int64_t lane = 0; lane < lanes;
+       lane += lineBits / stored.getIntOrFloatBitWidth())
+    create<LLVM::Prefetch>(address(buffer, stored, add(position, lane)),
+                           /*rw=*/0, /*hint=*/3, /*cache=*/1);
+}
+
 void LaneBuilder::store(Value buffer, Value position, Value value,
                         bool isAligned) {
   if (getElementTypeOrSelf(value).isInteger(1))

@@ -86,6 +86,11 @@ public:
   /// a vector for `position`, each lane loads from its own.
   mlir::Value load(mlir::Value buffer, mlir::Type element, mlir::Value position,
                    int64_t lanes, bool isAligned = false);
+  /// Lanes that lie `stride` apart. A load for each beats a CPU's gather.
+  mlir::Value loadStrided(mlir::Value buffer, mlir::Type element,
+                          mlir::Value position, int64_t stride, int64_t lanes);
+  void prefetch(mlir::Value buffer, mlir::Type element, mlir::Value position,
+                int64_t lanes);
   void store(mlir::Value buffer, mlir::Value position, mlir::Value value,
              bool isAligned = false);
 

@@ -41,9 +41,10 @@ func.func @moving_whole_rows_needs_no_gather(%x: tensor<6x4x32xf32>) -> tensor<4
 
 // -----
 
-// CHECK-LABEL: @moving_the_last_axis_does
-// CHECK:       llvm.intr.masked.gather
-func.func @moving_the_last_axis_does(%x: tensor<32x32xf32>) -> tensor<32x32xf32> {
+// CHECK-LABEL:    @moving_the_last_axis_loads_each_lane
+// CHECK-NOT:      llvm.intr.masked.gather
+// CHECK-COUNT-16: llvm.load {{.*}} -> f32
+func.func @moving_the_last_axis_loads_each_lane(%x: tensor<32x32xf32>) -> tensor<32x32xf32> {
   %0 = demi.transpose %x [1, 0] : tensor<32x32xf32> -> tensor<32x32xf32>
   return %0 : tensor<32x32xf32>
 }
@@ -88,7 +89,7 @@ func.func @a_large_kernel_takes_several_registers_at_once(%x: tensor<65536xf32>)
 
 // CHECK-LABEL: @halves_that_only_move_are_not_rounded
 // CHECK:       llvm.func @map0
-// CHECK-NOT:   arith.cmpf uno
+// CHECK-NOT:   arith.truncf
 func.func @halves_that_only_move_are_not_rounded(%x: tensor<6x4x32xbf16>) -> tensor<4x6x32xbf16> {
   %0 = demi.transpose %x [1, 0, 2] : tensor<6x4x32xbf16> -> tensor<4x6x32xbf16>
   return %0 : tensor<4x6x32xbf16>
@@ -101,4 +102,44 @@ func.func @halves_that_only_move_are_not_rounded(%x: tensor<6x4x32xbf16>) -> ten
 func.func @rows_of_odd_lengths_are_joined_by_plain_loads(%x: tensor<8x37xf32>, %y: tensor<8x351xf32>) -> tensor<8x388xf32> {
   %0 = demi.concat %x, %y axis 1 : tensor<8x37xf32>, tensor<8x351xf32> -> tensor<8x388xf32>
   return %0 : tensor<8x388xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @short_rows_of_a_large_transpose_are_prefetched
+// CHECK:       llvm.func @map0
+// CHECK:       llvm.intr.prefetch
+func.func @short_rows_of_a_large_transpose_are_prefetched(%x: tensor<512x16x32xf32>) -> tensor<16x512x32xf32> {
+  %0 = demi.transpose %x [1, 0, 2] : tensor<512x16x32xf32> -> tensor<16x512x32xf32>
+  return %0 : tensor<16x512x32xf32>
+}
+
+// -----
+
+// CHECK-LABEL: @only_the_part_that_needs_it_is_rounded
+// CHECK:       scf.if {{.*}} -> (vector<16xi16>)
+// CHECK:       arith.truncf
+// CHECK-NOT:   arith.truncf
+// CHECK:       llvm.return
+func.func @only_the_part_that_needs_it_is_rounded(%x: tensor<8x1x32xf32>, %y: tensor<8x5x32xbf16>) -> tensor<8x6x32xbf16> {
+  %0 = demi.cast %y : tensor<8x5x32xbf16> -> tensor<8x5x32xf32>
+  %1 = demi.concat %x, %0 axis 1 : tensor<8x1x32xf32>, tensor<8x5x32xf32> -> tensor<8x6x32xf32>
+  %2 = demi.cast %1 : tensor<8x6x32xf32> -> tensor<8x6x32xbf16>
+  return %2 : tensor<8x6x32xbf16>
+}
+
+// -----
+
+// CHECK-LABEL: @kernels_that_differ_in_a_stream_share_their_code
+// CHECK:       llvm.func internal @map0_shared
+// CHECK:       llvm.func @map1
+// CHECK:       %[[NINE:.*]] = arith.constant 9 : i32
+// CHECK:       llvm.call @map0_shared({{.*}}, %[[NINE]])
+// CHECK:       llvm.func @map0
+// CHECK:       %[[SEVEN:.*]] = arith.constant 7 : i32
+// CHECK:       llvm.call @map0_shared({{.*}}, %[[SEVEN]])
+func.func @kernels_that_differ_in_a_stream_share_their_code(%a: tensor<i64>, %b: tensor<i64>) -> (tensor<64xf32>, tensor<64xf32>) {
+  %0 = demi.random %a stream 7 : tensor<i64> -> tensor<64xf32>
+  %1 = demi.random %b stream 9 : tensor<i64> -> tensor<64xf32>
+  return %0, %1 : tensor<64xf32>, tensor<64xf32>
 }

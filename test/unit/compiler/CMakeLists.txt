@@ -7,7 +7,7 @@ endif()
 
 demi_add_unit_test(compiler-tests
   ElementTest.cpp GradientTest.cpp KernelTest.cpp LibraryTest.cpp PolicyTest.cpp
-  SupportTest.cpp TablesTest.cpp)
+  RoundingTest.cpp SupportTest.cpp TablesTest.cpp)
 target_link_libraries(compiler-tests PRIVATE DemiTestGraphs DemiTestPrograms)
 if(TARGET DemiStandIns)
   target_sources(compiler-tests PRIVATE GPUTilingTest.cpp PlantedFaultTest.cpp)

@@ -176,6 +176,42 @@ TEST_CASE("Kernels join and pad rows of any lengths") {
   }
 }
 
+TEST_CASE("Kernels that prefetch move short rows of a large tensor") {
+  using namespace demi::ir;
+  for (int64_t columns : {32, 43}) {
+    CAPTURE(columns);
+    Graph graph;
+    Tensor x = graph.argument(graph.drawIntegers({7, 601, columns}, -99, 99),
+                              graph.getBF16Type());
+    Tensor y = graph.argument(graph.drawFloats({601, 1, columns}));
+    Tensor moved = transpose(demi::ir::cast(x, graph.getF32Type()), {1, 0, 2});
+    Tensor looked = gather(moved, graph.indices({601}, -601, 600), 0);
+    graph.finish(
+        {demi::ir::cast(concat({y, moved}, 1), graph.getBF16Type()), -looked});
+    checkKernels(graph, 0);
+  }
+}
+
+TEST_CASE("Kernels that share their code keep their own random streams") {
+  using namespace demi::ir;
+  Graph graph;
+  Tensor counter = graph.randomCounter();
+  Tensors results;
+  // Each length is code of its own, and they fill more than one object.
+  for (int64_t stream : {0LL, 5LL, 0xfffffff0LL}) {
+    for (int64_t length = 17; length < 27; ++length) {
+      Tensor x = graph.argument(graph.drawIntegers({length}, -9, 9));
+      auto draw = [&](int64_t offset) {
+        return graph.make<RandomOp>(x.type(), counter, stream + offset);
+      };
+      results.push_back(select(compare(Predicate::Lt, x, -x), draw(length % 3),
+                               draw(stream == 5 ? 0 : 3)));
+    }
+  }
+  graph.finish(results);
+  checkKernels(graph, 0);
+}
+
 TEST_CASE("A position compares with an index of any size") {
   using namespace demi::ir;
   Graph graph;
