@@ -63,6 +63,8 @@ TEST_CASE("a CPU program has none of CUDA's forms") {
   Program program = cudaProgram(false);
   program.description.target = "cpu";
   auto &launches = program.description.entries[0]->launches;
+  // Both targets add biases.
+  launches.erase(launches.begin() + Biased);
   for (; !launches.empty(); launches.erase(launches.begin()))
     CHECK(isRefusedFor(program, "launch 0"));
 }

@@ -141,8 +141,8 @@ TEST_CASE_METHOD(ProgramFileFixture, "damage to any byte is noticed") {
 
 TEST_CASE_METHOD(ProgramFileFixture, "a header's claims are not trusted") {
   SECTION("version") {
-    setField(good, Version, 3);
-    CHECK_THAT(readError(good), ContainsSubstring("has format version 3") &&
+    setField(good, Version, 4);
+    CHECK_THAT(readError(good), ContainsSubstring("has format version 4") &&
                                     ContainsSubstring("newer demi"));
   }
   SECTION("sizes") {
