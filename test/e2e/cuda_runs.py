@@ -62,6 +62,7 @@ TASKS = {
     "gpt2": gpt2,
     # Its vocabulary is large enough to be padded, and too large for the stand-ins to be quick.
     "padded-gpt2": lambda: gpt2(vocabulary=4099, width=64, length=64, layers=2),
+    "tables": networks.recommender,
     "overflow": overflow,
     "recipe": recipe,
 }

@@ -238,3 +238,36 @@ def bert(attention="sdpa", dropout=0.0):
     }
     module = Bert(attention, dropout).train()
     return Task(module, inputs, torch.randint(5, (46,)), settings(lr=3e-4))
+
+
+TABLE_ROWS = (90, 3, 200, 41, 150)
+
+
+class Recommender(nn.Module):
+    """Five large tables, four tiny ones, a bag, and a table that a product reads too."""
+
+    def __init__(self):
+        super().__init__()
+        self.large = nn.ModuleList(nn.Embedding(rows, 12) for rows in TABLE_ROWS)
+        self.tiny = nn.ModuleList(nn.Embedding(3, 2) for _ in range(4))
+        self.history = nn.EmbeddingBag(700, 10, mode="mean")
+        self.items = nn.Embedding(600, 16)
+        self.top = nn.Linear(5 * 12 + 4 * 2 + 10 + 16, 16)
+
+    def forward(self, sparse, flags, history, item):
+        parts = [table(sparse[:, i]) for i, table in enumerate(self.large)]
+        parts += [table(flags[:, i]) for i, table in enumerate(self.tiny)]
+        hidden = self.top(torch.cat([*parts, self.history(history), self.items(item)], 1))
+        return hidden.tanh() @ self.items.weight.T
+
+
+def recommender():
+    torch.manual_seed(0)
+    inputs = {
+        "sparse": torch.stack([torch.randint(rows, (24,)) for rows in TABLE_ROWS], 1),
+        "flags": torch.randint(3, (24, 4)),
+        "history": torch.randint(700, (24, 3)),
+        "item": torch.randint(600, (24,)),
+    }
+    recipe = settings(batch_size=8, steps=7, lr=1e-2, weight_decay=0.1)
+    return Task(Recommender(), inputs, torch.randint(600, (24,)), recipe)

@@ -57,6 +57,7 @@ def assert_same_training(run, expected, program, precision):
         ("bert", "fp16", 75),
         ("fused-bert", "fp16", 90),
         ("gpt2", "bf16", 90),
+        ("tables", "bf16", 90),
         ("recipe", "fp16", 90),
     ],
 )

@@ -286,5 +286,7 @@ def test_threads_share_a_batch_and_name_its_first_bad_row(demi, tmp_path):
     np.savez(tmp_path / "data.npz", x=data["x"].astype(np.float16), labels=data["labels"])
     flags = ["--data", "data.npz", "--no-shuffle", "--batch-size", rows, "--threads", 3]
     first, second = linear.logged(demi, "model.onnx", *flags, *linear.SGD)
-    assert first["loss"] == pytest.approx(linear.loss(data["x"][:rows], data["labels"][:rows]), 1e-5)
+    assert first["loss"] == pytest.approx(
+        linear.loss(data["x"][:rows], data["labels"][:rows]), 1e-5
+    )
     assert second["overflow"]["row"] == rows + 4000

@@ -4,44 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from networks import Task, assert_follows, settings
+from networks import TABLE_ROWS, assert_follows, recommender
 from ranks import Ranks
-from torch import nn
-
-ROWS = (90, 3, 200, 41, 150)
-
-
-class Recommender(nn.Module):
-    """Five large tables, four tiny ones, a bag, and a table that a product reads too."""
-
-    def __init__(self):
-        super().__init__()
-        self.large = nn.ModuleList(nn.Embedding(rows, 12) for rows in ROWS)
-        self.tiny = nn.ModuleList(nn.Embedding(3, 2) for _ in range(4))
-        self.history = nn.EmbeddingBag(700, 10, mode="mean")
-        self.items = nn.Embedding(600, 16)
-        self.top = nn.Linear(5 * 12 + 4 * 2 + 10 + 16, 16)
-
-    def forward(self, sparse, flags, history, item):
-        parts = [table(sparse[:, i]) for i, table in enumerate(self.large)]
-        parts += [table(flags[:, i]) for i, table in enumerate(self.tiny)]
-        hidden = self.top(torch.cat([*parts, self.history(history), self.items(item)], 1))
-        return hidden.tanh() @ self.items.weight.T
 
 
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):
-    torch.manual_seed(0)
-    inputs = {
-        "sparse": torch.stack([torch.randint(rows, (24,)) for rows in ROWS], 1),
-        "flags": torch.randint(3, (24, 4)),
-        "history": torch.randint(700, (24, 3)),
-        "item": torch.randint(600, (24,)),
-    }
-    recipe = settings(batch_size=8, steps=7, lr=1e-2, weight_decay=0.1)
-    task = Task(Recommender(), inputs, torch.randint(600, (24,)), recipe)
-    return task.export(tmp_path_factory.mktemp("tables"))
+    return recommender().export(tmp_path_factory.mktemp("tables"))
 
 
 def assert_same_training(run, expected):
@@ -71,7 +40,7 @@ def test_half_precision_follows_pytorch(demi, task):
 
 def test_a_bad_index_names_its_own_table(demi, task):
     sparse = task.inputs["sparse"].clone()
-    sparse[5, 3] = ROWS[3]
+    sparse[5, 3] = TABLE_ROWS[3]
     data = replace(task, inputs=task.inputs | {"sparse": sparse}).save_data(demi.folder / "bad.npz")
     flags = ("--data", data, "--no-shuffle", "--precision", "fp32", *task.flags())
     demi.fails("train", task.path, *flags, says=("/large.3/Gather", "41", "row 5"))

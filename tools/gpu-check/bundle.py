@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 LIMIT_BYTES = 50 << 20
 HEADERS = ["flatbuffers", "xxhash.h", "nlohmann", "CLI", "indicators"]
-NETWORKS = ["mlp", "cnn", "bert", "fused-bert", "gpt2", "padded-gpt2"]
+NETWORKS = ["mlp", "cnn", "bert", "fused-bert", "gpt2", "padded-gpt2", "tables"]
 RUNS = [(name, precision) for name in NETWORKS for precision in ("fp32", "fp16", "bf16")]
 RUNS += [("overflow", "fp16"), ("recipe", "fp16")]
 # Two ranks must do as one process does, so these have no dropout or batch norm.
