@@ -218,7 +218,8 @@ def test_the_trained_model_is_the_forward_model(demi, made):
 
 def test_a_compiled_program_trains_and_predicts(demi, demi_run, made):
     folder = made / "mlp"
-    demi("compile", folder / "training_model.onnx", "-o", "p.demi", "--dim", "batch=13,7,46")
+    flags = ("--dim", "batch=13,7,46", "--precision", "fp32")
+    demi("compile", folder / "training_model.onnx", "-o", "p.demi", *flags)
     loop = ("--no-shuffle", "--batch-size", BATCH, "--steps", STEPS, "-o", "trained.safetensors")
     demi_run("train", "p.demi", "--data", folder / "data.npz", *loop)
     trained = load_file(demi.folder / "trained.safetensors")
