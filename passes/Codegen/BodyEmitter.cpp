@@ -53,7 +53,8 @@ Value BodyEmitter::get(Value value, Position at) {
 
 Value BodyEmitter::load(BlockArgument input, Position at) {
   Value buffer = context.buffers[input.getArgNumber()];
-  if (isAhead && at.spacing.stride == 1 && at.value != own.value &&
+  Reads least = at.value == own.value ? Reads::All : Reads::ThroughViews;
+  if (prefetched >= least && at.spacing.stride == 1 &&
       sizeOf(input) >= leastPrefetchedElements)
     b.prefetch(buffer, elementTypeOf(input), b.add(at.value, step), lanes);
   if (int64_t stride = at.spacing.stride.value_or(0);

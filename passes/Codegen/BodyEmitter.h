@@ -31,9 +31,10 @@ public:
               mlir::Value step, int64_t lanes);
 
   mlir::Value get(mlir::Value value) { return get(value, own); }
-  /// Prefetches what `value` reads through views. LLVM drops the rest.
-  void prefetch(mlir::Value value) {
-    isAhead = true;
+  enum class Reads : uint8_t { None, ThroughViews, All };
+  /// Prefetches those reads of `value`. LLVM drops the rest.
+  void prefetch(mlir::Value value, Reads reads) {
+    prefetched = reads;
     get(value);
   }
   /// Supplies a value that an earlier pass over the row has kept.
@@ -84,7 +85,7 @@ private:
   Position own;
   mlir::Value step;
   int64_t lanes;
-  bool isAhead = false;
+  Reads prefetched = Reads::None;
   llvm::DenseMap<Key, mlir::Value> cache;
 };
 

@@ -82,6 +82,9 @@ private:
   void forEachVector(
       function_ref<void(Value start, Value step, int64_t width)> visit);
   void startColumns(unsigned result);
+  /// Prefetches for the first stage, at a later segment or else the last.
+  void prefetch(Value first, Value step, int64_t width,
+                BodyEmitter::Reads reads);
   void emitVector(const Stage &stage, Value start, Value step, int64_t width);
 
   FusionOp fusion;
@@ -147,17 +150,25 @@ SmallVector<int64_t, 2> KernelWalk::getWidths() const {
   return widths;
 }
 
+void KernelWalk::prefetch(Value first, Value step, int64_t width,
+                          BodyEmitter::Reads reads) {
+  auto elements = static_cast<int64_t>(fusion.getRows()) * columns;
+  BodyEmitter ahead(b, context,
+                    b.apply<arith::MinSIOp>(first, elements - tiling.segment),
+                    step, width);
+  for (Value sink : getSinks(fusion, stages.passes.front()))
+    ahead.prefetch(sink, reads);
+}
+
 void KernelWalk::emitVector(const Stage &stage, Value start, Value step,
                             int64_t width) {
   Value first = b.add(b.multiply(row, columns), start),
         column = b.add(start, step);
-  if (tiling.lookahead > 0) {
-    Value later = b.apply<arith::MinSIOp>(b.add(first, tiling.lookahead),
-                                          columns - tiling.segment);
-    BodyEmitter ahead(b, context, later, step, width);
-    for (Value sink : getSinks(fusion, stage))
-      ahead.prefetch(sink);
-  }
+  if (tiling.lookahead > 0)
+    prefetch(b.add(first, tiling.lookahead), step, width,
+             BodyEmitter::Reads::ThroughViews);
+  if (tiling.prefetchesNextRow && &stage == &stages.passes[1])
+    prefetch(b.add(first, columns), step, width, BodyEmitter::Reads::All);
   BodyEmitter body(b, context, first, step, width);
   for (auto [value, buffer] : keptRows)
     if (!llvm::is_contained(stage.kept, value))

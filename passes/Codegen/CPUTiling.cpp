@@ -135,12 +135,21 @@ static int64_t chooseLookahead(FusionOp fusion, const SegmentCost &cost) {
   return distance / cost.segment * cost.segment;
 }
 
+/// Memory would otherwise rest while the later stages work from the cache,
+/// which must then hold two rows.
+static bool shouldPrefetchNextRow(FusionOp fusion, const Stages &stages) {
+  constexpr uint64_t longestRow = 1 << 16;
+  return stages.passes.size() > 1 && fusion.getRows() > 1 &&
+         fusion.getColumns() <= longestRow;
+}
+
 CPUTiling::CPUTiling(FusionOp fusion, const Stages &stages,
                      int64_t registerLanes) {
   SegmentCost cost = chooseSegment(fusion, stages, registerLanes);
   segment = cost.segment;
   lanes = registerLanes * chooseInterleaving(fusion, cost);
   lookahead = chooseLookahead(fusion, cost);
+  prefetchesNextRow = shouldPrefetchNextRow(fusion, stages);
 
   auto columns = static_cast<int64_t>(fusion.getColumns());
   auto allRows = static_cast<int64_t>(fusion.getRows());

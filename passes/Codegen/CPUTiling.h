@@ -27,6 +27,8 @@ struct CPUTiling {
   int64_t lanes;
   /// How many elements ahead a map prefetches, in whole segments; 0 if not.
   int64_t lookahead = 0;
+  /// Whether a row's second stage prefetches for the next row's first.
+  bool prefetchesNextRow = false;
 };
 
 } // namespace demi

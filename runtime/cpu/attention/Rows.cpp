@@ -11,12 +11,23 @@ using enum demi::format::ElementType;
 
 namespace demi::cpu::attention {
 
+/// A later task wants it, and the processor cannot foresee that among so many
+/// short rows. Past a buffer's end, a prefetch does nothing.
+template <format::ElementType Type>
+static void prefetchNextHead(const Rows &rows, int64_t row) {
+  constexpr int64_t cacheLine = 64, bytes = Type == F32 ? 4 : 2;
+  const std::byte *next = rows.data + (row * rows.stride + rows.width) * bytes;
+  for (int64_t offset = 0; offset < rows.width * bytes; offset += cacheLine)
+    _mm_prefetch(next + offset, _MM_HINT_T1);
+}
+
 template <format::ElementType Type>
 DEMI_AVX2 static float widenAs(Rows rows, int64_t count, Tile tile) {
   // As integers, magnitudes keep their order, and NaN comes last.
   __m256i largest = _mm256_setzero_si256();
   const __m256i magnitude = _mm256_set1_epi32(INT32_MAX);
   for (int64_t row = 0; row < count; ++row) {
+    prefetchNextHead<Type>(rows, row);
     for (int64_t i = 0; i < rows.width; i += laneCount) {
       __m256 values = Lanes<Type>::load(rows.data, row * rows.stride + i,
                                         std::min(laneCount, rows.width - i));

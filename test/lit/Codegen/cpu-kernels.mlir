@@ -116,6 +116,18 @@ func.func @short_rows_of_a_large_transpose_are_prefetched(%x: tensor<512x16x32xf
 
 // -----
 
+// CHECK-LABEL: @the_second_stage_prefetches_the_next_row
+// CHECK:       llvm.func @row0
+// CHECK-NOT:   llvm.intr.prefetch
+// CHECK:       vector.extract
+// CHECK:       llvm.intr.prefetch
+func.func @the_second_stage_prefetches_the_next_row(%x: tensor<256x1024xf32>) -> tensor<256x1024xf32> {
+  %0 = demi.softmax %x : tensor<256x1024xf32>
+  return %0 : tensor<256x1024xf32>
+}
+
+// -----
+
 // CHECK-LABEL: @only_the_part_that_needs_it_is_rounded
 // CHECK:       scf.if {{.*}} -> (vector<16xi16>)
 // CHECK:       arith.truncf
