@@ -24,6 +24,8 @@ struct Singles {
     return Lanes<Type>::load(first, 0, laneCount);
   }
 
+  static void prefetch(const Element *tap, int64_t) { __builtin_prefetch(tap); }
+
   DEMI_AVX2 static float loadOne(const Element *tap, int64_t) {
     if constexpr (Type == ElementType::F32)
       return *tap;
@@ -44,6 +46,11 @@ struct Pairs {
     return _mm256_or_ps(
         _mm256_castsi256_ps(low),
         Lanes<ElementType::BF16>::load(first, partner, laneCount));
+  }
+
+  static void prefetch(const Element *tap, int64_t partner) {
+    __builtin_prefetch(tap);
+    __builtin_prefetch(tap + partner);
   }
 
   static float loadOne(const Element *tap, int64_t partner) {
@@ -113,6 +120,11 @@ private:
     // Copies, which no store can alias.
     const int64_t stride = g.fromChannel, partner = g.partner;
     const int64_t taps = std::ssize(g.toTaps), *toTaps = g.toTaps.data();
+    // The processor cannot follow a stream for each channel.
+    constexpr int64_t depthsAhead = 4;
+    for (int64_t i = 0; i < laneCount; ++i)
+      Words::prefetch(weights + i * stride + depthsAhead * g.fromDepth,
+                      partner);
     int64_t tap = 0;
     for (; tap + laneCount <= taps; tap += laneCount) {
       __m256 rows[laneCount];
