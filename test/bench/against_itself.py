@@ -117,8 +117,8 @@ def measure_scaling(setup: Setup) -> Findings:
 
 def measure_switches(setup: Setup) -> Findings:
     """what it costs to switch each optimization off"""
-    costs = "Step, ms", "Over the default (range)", "Outside products, ms", "Launches", "Peak, MiB"
-    table, measured = Table(["Model", "Switch", *costs]), {}
+    times = "Step, ms", "Over the default (range)", "Outside products, ms"
+    table, measured = Table(["Model", "Switch", *times, "Launches", "Moved, MiB", "Peak, MiB"]), {}
     for case in setup.cases():
         sides: dict[str, Side] = {}
         traces: dict[str, Trace] = {}
@@ -135,6 +135,7 @@ def measure_switches(setup: Setup) -> Findings:
             figures = (
                 f"{trace.outside_products_ms:.1f}",
                 str(len(trace.launches)),
+                f"{trace.moved_mib:.0f}",
                 f"{each.peak_mib:.0f}",
             )
             table.rows.append([*names, f"{each.ms:.1f}", ratio, *figures])

@@ -23,6 +23,8 @@ class Trace:
 
     step_ms: float
     outside_products_ms: float
+    # What all launches read and write. Unlike a time, it does not drift.
+    moved_mib: float
     # The kind and the buffers of each.
     launches: list[str]
     large_kernels: list[Kernel]
@@ -50,4 +52,7 @@ def read_trace(path: Path) -> Trace:
             kernels.append(Kernel(description, ms, copy_ms))
     signatures = [" ".join([x["kind"], *x["inputs"], "->", *x["outputs"]]) for x in launches]
     best_rate = max(rates["flops_per_second"].values())
-    return Trace(step["ms"], outside_ms, signatures, kernels, best_rate, rates["bytes_per_second"])
+    moved_mib = sum(launch["bytes"] for launch in launches) / 2**20
+    return Trace(
+        step["ms"], outside_ms, moved_mib, signatures, kernels, best_rate, rates["bytes_per_second"]
+    )

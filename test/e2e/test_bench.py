@@ -62,3 +62,5 @@ def test_the_floor_and_the_trace_count_the_same_products(demi, tmp_path):
     trace = traces.read_trace(tmp_path / "trace.json")
     assert "matmul" in {launch.split(".")[0] for launch in trace.launches}
     assert not trace.large_kernels
+    optimizer_mib = workloads.count_work(workload)[1] / 2**20
+    assert optimizer_mib < trace.moved_mib < 3 * optimizer_mib
