@@ -15,8 +15,8 @@ namespace demi::cpu::attention {
 /// short rows. Past a buffer's end, a prefetch does nothing.
 template <format::ElementType Type>
 static void prefetchNextHead(const Rows &rows, int64_t row) {
-  constexpr int64_t cacheLine = 64, bytes = Type == F32 ? 4 : 2;
-  const std::byte *next = rows.data + (row * rows.stride + rows.width) * bytes;
+  constexpr int64_t cacheLine = 64, bytes = elementBytes(Type);
+  const std::byte *next = rows.from(row, /*head=*/1).data;
   for (int64_t offset = 0; offset < rows.width * bytes; offset += cacheLine)
     _mm_prefetch(next + offset, _MM_HINT_T1);
 }
